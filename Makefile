@@ -14,7 +14,7 @@ DIST ?= dist
 RELEASE := d9ddef5
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
 
-.PHONY: build dist demo test lint fuzz chaos simulate versions upgrade bench go
+.PHONY: build dist demo test lint fuzz chaos simulate versions brokers upgrade bench go
 
 build: go
 	CGO_ENABLED=0 go build -trimpath -o bin/sink ./cmd/sink
@@ -54,6 +54,11 @@ versions: go
 	@.ci/install python brokers
 	go test -count=1 -parallel 4 -timeout 1h -v -run '^TestVersions$$' ./internal/e2e -versions $(ENGINES)
 
+# Deployments that take too long for "make test": several Kafka nodes, and RocketMQ's versions, proxy and slaves.
+brokers: go
+	@.ci/install clickhouse brokers
+	go test -tags brokers -count=1 -parallel 1 -timeout 1h -v -run '^TestDeployed' ./internal/e2e
+
 upgrade: go
 	@.ci/install git clickhouse brokers
 	@git cat-file -e '$(RELEASE)^{commit}' || { echo "The history lacks commit $(RELEASE): run git fetch --unshallow." >&2; exit 1; }
@@ -69,8 +74,8 @@ bench: go
 
 lint: go
 	@test -z "$$(gofmt -l .)" || { echo "gofmt would change:"; gofmt -l .; exit 1; }
-	go vet -tags upgrade ./...
-	go run $(LINT) run --build-tags upgrade ./...
+	go vet -tags upgrade,brokers ./...
+	go run $(LINT) run --build-tags upgrade,brokers ./...
 
 fuzz: go
 	@set -e; for package in $$(go list ./...); do \

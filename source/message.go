@@ -34,6 +34,9 @@ type Lag struct {
 	Assignment *Assignment
 	Confirmed  Position
 	Messages   int64
+	// Unknown says that the partition's end has not been learnt yet, or not lately, as when its
+	// broker does not answer. Messages is then the last known figure, which may be too low.
+	Unknown bool
 }
 
 // Message is one message. Its bytes are valid until its chunk is released.

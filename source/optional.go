@@ -3,6 +3,8 @@ package source
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 )
 
 // Rereader is a source that can read a range again. Its positions are offsets:
@@ -67,6 +69,36 @@ type Seeker interface {
 	// Seek flushes and revokes the assignments, stores their new positions, and assigns their
 	// partitions again. It refuses while one has an intent that is being replayed.
 	Seek(ctx context.Context, assignments []*Assignment, to Target) ([]Position, error)
+}
+
+// Joiner is a source that can say when its assignments are not all that it has to read.
+type Joiner interface {
+	// Pending says, by topic, what the source is waiting for: its place in the group, or the
+	// start of a partition that it has been given. An empty topic stands for the whole source.
+	// It does not ask the broker, and returns nothing once Lags covers all of this member's share.
+	Pending() map[string]string
+}
+
+// Roster is a source that can tell the group's members of other programs from its own kind.
+type Roster interface {
+	// ForeignMembers names them, without joining the group.
+	ForeignMembers(ctx context.Context) ([]string, error)
+}
+
+// ForeignMembersError says that other programs are members of the group, and what to do about it.
+type ForeignMembersError struct {
+	Group   string
+	Members []string
+}
+
+func (e *ForeignMembersError) Error() string {
+	const mostNamed = 5
+	names := strings.Join(e.Members[:min(len(e.Members), mostNamed)], ", ")
+	if rest := len(e.Members) - mostNamed; rest > 0 {
+		names += fmt.Sprintf(" and %d more", rest)
+	}
+	return fmt.Sprintf("group %s still has members of another program: %s; stop that consumer, and sink goes on from its offsets, "+
+		"or give the mapping a group of its own", e.Group, names)
 }
 
 // Target is a place in a partition. An offset outside it stands for its nearest end.

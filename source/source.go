@@ -147,7 +147,8 @@ type Receiver interface {
 	// instead. The source reads on from there only if the answer is true.
 	Lost(a *Assignment, from, to Position) bool
 	// Report says what keeps a topic from being read, or with a nil error that
-	// nothing does. An empty topic stands for the whole source.
+	// nothing does. An empty topic stands for the whole source. While an error stands,
+	// the topic's lag counts as unknown, and one that lasts makes its mapping stalled.
 	Report(topic string, err error)
 }
 

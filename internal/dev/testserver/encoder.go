@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
@@ -20,7 +21,7 @@ import (
 type Encoding struct {
 	// Kind is avro, avro-blocks or protobuf.
 	Kind, Schema, Value string
-	// Imports finds what a Protobuf schema imports, beside the standard files.
+	// Imports finds what a Protobuf schema imports, beside the files whose Go packages are linked in.
 	Imports fs.FS
 }
 
@@ -59,14 +60,19 @@ func Encode(ctx context.Context, encodings ...Encoding) (messages [][]byte, err 
 // descriptors lists each file after those that it imports.
 func (e Encoding) descriptors(ctx context.Context) ([]byte, error) {
 	const name = "main.proto"
-	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(&protocompile.SourceResolver{Accessor: func(path string) (io.ReadCloser, error) {
+	texts := &protocompile.SourceResolver{Accessor: func(path string) (io.ReadCloser, error) {
 		if path == name {
 			return io.NopCloser(strings.NewReader(e.Schema)), nil
 		} else if e.Imports == nil {
 			return nil, fs.ErrNotExist
 		}
 		return e.Imports.Open(path)
-	}})}
+	}}
+	linkedIn := protocompile.ResolverFunc(func(path string) (protocompile.SearchResult, error) {
+		file, err := protoregistry.GlobalFiles.FindFileByPath(path)
+		return protocompile.SearchResult{Desc: file}, err
+	})
+	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.CompositeResolver{texts, linkedIn})}
 	files, err := compiler.Compile(ctx, name)
 	if err != nil {
 		return nil, err

@@ -1,16 +1,15 @@
-// Package avro reads Avro's binary encoding. hamba/avro parses the schemas. Its decoders
-// need a Go struct or build a map for each message, so the values are read here.
+// Package avro reads Avro's binary encoding. The Go libraries need a struct or build a map for
+// each message, and refuse schemas that Java's reads, so both values and schemas are read here.
 package avro
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
-
-	hamba "github.com/hamba/avro/v2"
 
 	"chsink/internal/format"
 	"chsink/internal/registry"
@@ -54,115 +53,43 @@ type Schema struct {
 
 // Compile parses a schema after those that it refers to.
 func Compile(source *registry.Source) (*Schema, error) {
-	names := &hamba.SchemaCache{}
+	p := parser{names: map[string]*node{}, aliases: map[string]*node{}}
 	for _, r := range source.References {
-		if _, err := hamba.ParseWithCache(r.Text, "", names); err != nil {
-			return nil, fmt.Errorf("%s: %w", r.Name, err)
+		if _, err := p.parse(r.Text); err != nil {
+			return nil, fmt.Errorf("%s: %.300s", r.Name, err.Error())
 		}
 	}
-	parsed, err := hamba.ParseWithCache(source.Text, "", names)
+	root, err := p.parse(source.Text)
 	if err != nil {
 		return nil, fmt.Errorf("%.300s", err.Error())
 	}
 
-	s := &Schema{root: compiler{}.compile(parsed)}
-	unionWithRecord := s.root.kind == union && slices.ContainsFunc(s.root.inner, func(n *node) bool { return n.kind == record })
-	if s.root.kind != record && !unionWithRecord {
+	unionWithRecord := root.kind == union && slices.ContainsFunc(root.inner, func(n *node) bool { return n.kind == record })
+	if root.kind != record && !unionWithRecord {
 		return nil, errors.New("a message must be a record, or a union of records")
 	}
-	return s, nil
+	return &Schema{root: root}, nil
 }
 
-// compiler turns the library's schemas into nodes. It keeps the records by name, as they
-// may contain themselves.
-type compiler map[string]*node
+// decimalOf reports whether a type is a valid decimal. Avro has an invalid one read as its bytes.
+func decimalOf(o object) (format.Logical, bool) {
+	precision, _ := o.number("precision")
+	scale, isScale := o.number("scale")
+	size, _ := o.number("size")
 
-func (c compiler) compile(schema hamba.Schema) *node {
-	n := &node{plain: "String", logical: logicalOf(schema)}
-	switch s := schema.(type) {
-	case *hamba.RefSchema:
-		return c.compile(s.Schema())
-	case *hamba.RecordSchema:
-		if known := c[s.FullName()]; known != nil {
-			return known
-		}
-
-		n.kind = record
-		c[s.FullName()] = n
-		if s.FullName() == "io.debezium.data.VariableScaleDecimal" {
-			n.logical.Meaning = format.ScaledDecimal
-		}
-		for _, f := range s.Fields() {
-			n.names.List = append(n.names.List, f.Name())
-			n.inner = append(n.inner, c.compile(f.Type()))
-		}
-
-		// Only a scale and a value make a decimal.
-		if len(n.inner) != 2 || n.inner[0].kind != integer || n.inner[1].kind != text {
-			n.logical = format.Logical{}
-		}
-	case *hamba.UnionSchema:
-		n.kind = union
-		for _, member := range s.Types() {
-			n.inner = append(n.inner, c.compile(member))
-		}
-	case *hamba.ArraySchema:
-		n.kind, n.inner = array, []*node{c.compile(s.Items())}
-	case *hamba.MapSchema:
-		n.kind, n.inner = dictionary, []*node{c.compile(s.Values())}
-	case *hamba.EnumSchema:
-		n.kind, n.plain = enum, "LowCardinality(String)"
-		for _, symbol := range s.Symbols() {
-			n.symbols = append(n.symbols, []byte(symbol))
-		}
-	case *hamba.FixedSchema:
-		n.kind, n.plain = fixed, fmt.Sprintf("FixedString(%d)", max(s.Size(), 1))
-		n.size = s.Size()
-	default:
-		n.setPrimitive(schema)
-	}
-	return n
+	holdsDigits := o.text("type") == "bytes" || o.text("type") == "fixed" && float64(precision) <= float64(size)*math.Log10(256)
+	hasValidScale := (isScale || o["scale"] == nil) && scale <= precision
+	isValid := o.text("logicalType") == "decimal" && holdsDigits && precision > 0 && hasValidScale
+	return format.Logical{Meaning: format.Decimal, Scale: scale, Precision: precision}, isValid
 }
 
-func (n *node) setPrimitive(schema hamba.Schema) {
-	switch schema.Type() {
-	case hamba.Boolean:
-		n.kind, n.plain = boolean, "Bool"
-	case hamba.Int:
-		n.kind, n.plain = integer, "Int32"
-	case hamba.Long:
-		n.kind, n.plain = integer, "Int64"
-	case hamba.Float:
-		n.kind, n.plain = float, "Float32"
-	case hamba.Double:
-		n.kind, n.plain = double, "Float64"
-	case hamba.String, hamba.Bytes:
-		n.kind = text
-		if property(schema, "logicalType") == "big-decimal" {
-			n.kind = bigDecimal
-		}
-	default:
-	}
-}
-
-func property(schema hamba.Schema, name string) string {
-	if s, ok := schema.(hamba.PropertySchema); ok {
-		value, _ := s.Prop(name).(string)
-		return value
-	}
-	return ""
-}
-
-// logicalOf finds a schema's meaning: Avro's logical type, or else Kafka Connect's.
-func logicalOf(schema hamba.Schema) format.Logical {
-	name := property(schema, "logicalType") // the library leaves those there that it does not know
-	if s, ok := schema.(hamba.LogicalTypeSchema); ok && s.Logical() != nil {
-		if d, ok := s.Logical().(*hamba.DecimalLogicalSchema); ok {
-			return format.Logical{Meaning: format.Decimal, Scale: d.Scale(), Precision: d.Precision()}
-		}
-		name = string(s.Logical().Type())
+// logicalOf finds a type's meaning: Avro's logical type, or else Kafka Connect's.
+func logicalOf(o object) format.Logical {
+	if decimal, isDecimal := decimalOf(o); isDecimal {
+		return decimal
 	}
 
+	name := o.text("logicalType")
 	at := strings.LastIndexByte(name, '-') + 1
 	l := format.Logical{
 		Meaning: map[string]format.Meaning{"time-": format.TimeOfDay, "timestamp-": format.Timestamp, "local-timestamp-": format.WallTime}[name[:at]],
@@ -177,10 +104,10 @@ func logicalOf(schema hamba.Schema) format.Logical {
 		return format.Logical{Meaning: format.UUID}
 	}
 
-	l = format.ConnectLogical(property(schema, "connect.name"))
+	l = format.ConnectLogical(o.text("connect.name"))
 	if l.Meaning == format.Decimal {
 		// Connect's converters leave the logical type out, or make it invalid, for some scales.
-		parameters, _ := schema.(hamba.PropertySchema).Prop("connect.parameters").(map[string]any)
+		parameters, _ := o["connect.parameters"].(map[string]any)
 		var err error
 		if l.Scale, err = strconv.Atoi(fmt.Sprint(parameters["scale"])); err != nil {
 			return format.Logical{}

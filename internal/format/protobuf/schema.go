@@ -3,8 +3,6 @@
 package protobuf
 
 import (
-	"context"
-	"embed"
 	"fmt"
 	"io"
 	"io/fs"
@@ -14,7 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/bufbuild/protocompile"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
@@ -23,11 +20,6 @@ import (
 	"chsink/internal/registry"
 	"chsink/internal/table"
 )
-
-// builtIn declares what a registry lets schemas import without a reference.
-//
-//go:embed imports
-var builtIn embed.FS
 
 // Schema is a compiled file. It is immutable.
 type Schema struct {
@@ -81,10 +73,13 @@ func Compile(source *registry.Source) (*Schema, error) {
 
 var mapEntryOption = regexp.MustCompile(`\boption\s+map_entry\b`)
 
-// markEntries replaces the option map_entry by one that has no effect here. Confluent's serializer
+// entryMark is an option that has no effect here.
+const entryMark = "no_standard_descriptor_accessor"
+
+// markEntries replaces the option map_entry by entryMark. Confluent's serializer
 // registers a map as a message with that option, which no compiler accepts.
 func markEntries(text string) io.ReadCloser {
-	return io.NopCloser(strings.NewReader(mapEntryOption.ReplaceAllString(text, "option no_standard_descriptor_accessor")))
+	return io.NopCloser(strings.NewReader(mapEntryOption.ReplaceAllString(text, "option "+entryMark)))
 }
 
 // isMarkedEntry reports whether markEntries has marked the message as the entry of a map.
@@ -112,17 +107,19 @@ func CompileFile(file string) (*Schema, error) {
 }
 
 func compile(name string, open func(path string) (io.ReadCloser, error)) (*Schema, error) {
-	compiler := protocompile.Compiler{Resolver: protocompile.WithStandardImports(protocompile.CompositeResolver{
-		&protocompile.SourceResolver{Accessor: open},
-		&protocompile.SourceResolver{Accessor: func(path string) (io.ReadCloser, error) { return builtIn.Open("imports/" + path) }},
-	})}
-	files, err := compiler.Compile(context.Background(), name)
+	file, err := newImporter(open).load(name)
 	if err != nil {
 		return nil, err
 	}
 
+	// A file that only passes another on stands for that, in a registry's message indexes too.
+	messages := file.Messages()
+	if imports := file.Imports(); messages.Len() == 0 && imports.Len() == 1 && imports.Get(0).IsPublic {
+		messages = imports.Get(0).Messages()
+	}
+
 	s := &Schema{byName: map[protoreflect.FullName]*message{}}
-	s.messages = s.compileAll(files[0].Messages())
+	s.messages = s.compileAll(messages)
 	return s, nil
 }
 
@@ -187,7 +184,7 @@ func (s *Schema) compileField(d protoreflect.FieldDescriptor) *field {
 		f.labels = map[int64][]byte{}
 		for i := d.Enum().Values().Len() - 1; i >= 0; i-- { // of aliases, the first wins
 			value := d.Enum().Values().Get(i)
-			f.labels[int64(value.Number())] = []byte(value.Name())
+			f.labels[int64(value.Number())] = []byte(strings.TrimRight(string(value.Name()), repeatMark))
 		}
 	}
 

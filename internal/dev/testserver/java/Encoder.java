@@ -8,6 +8,7 @@ import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Base64;
 import java.util.List;
+import org.apache.avro.NameValidator;
 import org.apache.avro.Schema;
 import org.apache.avro.generic.GenericDatumReader;
 import org.apache.avro.generic.GenericDatumWriter;
@@ -21,14 +22,14 @@ public class Encoder {
             String[] words = line.split(" ", -1);
             byte[] schema = Base64.getDecoder().decode(words[1]);
             String value = new String(Base64.getDecoder().decode(words[2]), StandardCharsets.UTF_8);
-            byte[] out = words[0].equals("protobuf") ? protobuf(schema, value) : avro(words[0], new String(schema), value);
+            byte[] out = words[0].equals("protobuf") ? protobuf(schema, value) : avro(words[0], new String(schema, StandardCharsets.UTF_8), value);
             System.out.println("=" + Base64.getEncoder().encodeToString(out));
         }
     }
 
-    /** Takes Avro's own JSON encoding. */
+    /** Takes Avro's own JSON encoding. The schema is parsed as Confluent's deserializer does it. */
     static byte[] avro(String kind, String text, String value) throws Exception {
-        Schema schema = new Schema.Parser().parse(text);
+        Schema schema = new Schema.Parser(NameValidator.NO_VALIDATION).setValidateDefaults(false).parse(text);
         Object datum = new GenericDatumReader<>(schema).read(null, DecoderFactory.get().jsonDecoder(schema, value));
         ByteArrayOutputStream out = new ByteArrayOutputStream();
         var encoder = kind.equals("avro-blocks") ? EncoderFactory.get().blockingBinaryEncoder(out, null) : EncoderFactory.get().binaryEncoder(out, null);

@@ -82,30 +82,32 @@ func endPause(m *mapping) (wasPaused bool) {
 	return true
 }
 
-func (c controls) Resume(name string) error {
+func (c controls) Resume(name string) (admin.Resumed, error) {
 	m, err := c.mapping(name)
 	if err != nil {
-		return err
+		return admin.Resumed{}, err
 	}
 	wasPaused := endPause(m)
 	if m.pause.ByConfiguration {
-		return errors.New("the configuration says paused: true; remove that, and the mapping goes on")
+		return admin.Resumed{}, errors.New("the configuration says paused: true; remove that, and the mapping goes on")
 	}
 	if wasPaused {
-		return nil
+		return admin.Resumed{}, nil
 	}
 
 	var halt error
+	wasHeld := false
 	all, _ := m.workers.list()
 	for _, worker := range all {
+		wasHeld = wasHeld || worker.IsHeld()
 		if err := worker.Resume(); err != nil {
 			halt = err
 		}
 	}
-	if halt == nil {
+	if wasHeld && halt == nil {
 		m.log.Info("resumed by a command")
 	}
-	return halt
+	return admin.Resumed{NotPaused: !wasHeld}, halt
 }
 
 // seekScope is what a seek is about on this instance.

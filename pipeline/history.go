@@ -22,6 +22,8 @@ const (
 type history struct {
 	metrics    *admin.Metrics
 	metricName string
+	// gaps has a lock of its own.
+	gaps gapRecord
 
 	mu    sync.Mutex
 	trend trend
@@ -50,10 +52,10 @@ func (h *history) recentLetters() []status.DeadLetter {
 }
 
 // sample takes the messages that have been confirmed so far, and the lag.
-func (h *history) sample(messages, lag int64) {
+func (h *history) sample(messages, lag int64, lagUnknown bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.trend.add(messages, lag)
+	h.trend.add(messages, status.Point{Lag: lag, LagUnknown: lagUnknown})
 }
 
 func (h *history) rateAndPoints() (float64, []status.Point) {
@@ -64,6 +66,8 @@ func (h *history) rateAndPoints() (float64, []status.Point) {
 
 // inheritFrom must come before anyone else uses h.
 func (h *history) inheritFrom(before *history) {
+	h.gaps.inheritFrom(&before.gaps)
+
 	before.mu.Lock()
 	defer before.mu.Unlock()
 	h.trend = before.trend
@@ -76,6 +80,8 @@ type trend struct {
 	rate float64
 	// points is nil while all of them would be zero, so an idle mapping holds no memory.
 	points []status.Point
+	// hasBegun is false as long as nothing is known. Every mapping starts so, which is worth no points.
+	hasBegun bool
 
 	samples  int
 	messages int64
@@ -83,7 +89,8 @@ type trend struct {
 	recent [rateSamples]int64
 }
 
-func (t *trend) add(messages, lag int64) {
+// add takes a point that has no rate yet.
+func (t *trend) add(messages int64, point status.Point) {
 	t.recent[t.samples%rateSamples] = messages - t.messages
 	t.messages = messages
 	t.samples++
@@ -94,8 +101,10 @@ func (t *trend) add(messages, lag int64) {
 	}
 	t.rate = float64(sum) / (float64(min(t.samples, rateSamples)) * sampleEvery.Seconds())
 
-	if t.samples%pointEvery == 1 {
-		t.addPoint(status.Point{Rate: roundRate(t.rate), Lag: lag})
+	point.Rate = roundRate(t.rate)
+	t.hasBegun = t.hasBegun || point != status.Point{LagUnknown: true}
+	if t.hasBegun && t.samples%pointEvery == 1 {
+		t.addPoint(point)
 	}
 }
 

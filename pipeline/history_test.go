@@ -11,7 +11,7 @@ import (
 // confirm takes so many samples, with that many more messages in each.
 func confirm(h *history, samples int, messages, lag int64) {
 	for range samples {
-		h.sample(h.trend.messages+messages, lag)
+		h.sample(h.trend.messages+messages, lag, false)
 	}
 }
 
@@ -73,7 +73,7 @@ func TestHistoryGoesOnAfterAReload(t *testing.T) {
 
 	after := &history{}
 	after.inheritFrom(before)
-	after.sample(100*(pointEvery+1), 8)
+	after.sample(100*(pointEvery+1), 8, false)
 
 	rate := 100 / sampleEvery.Seconds()
 	if _, points := after.rateAndPoints(); !slices.Equal(points, []status.Point{{Rate: rate, Lag: 7}, {Rate: rate, Lag: 8}}) {

@@ -6,11 +6,12 @@ import (
 	"log/slog"
 	"time"
 
+	"chsink/internal/flow"
 	"chsink/internal/status"
 )
 
 const (
-	sampleEvery = time.Second
+	sampleEvery = flow.SampleEvery
 	// These count samples between two lines of progress: for a busy mapping, and for an idle one.
 	logBusyEvery, logIdleEvery = 10, 60
 	// mostLogged is how many mappings get a line each.
@@ -29,25 +30,37 @@ func monitor(ctx context.Context, current func() *setup, log *slog.Logger) {
 		}
 
 		s := current()
-		sources := surveySources(s.groups)
-		for _, m := range s.mappings {
-			sample(m, sources)
-		}
+		sources := surveySources(s)
+		sample(s.mappings, sources)
 		if samples%logBusyEvery == 0 {
 			logProgress(log, s.mappings, sources, samples%logIdleEvery == 0)
 		}
 	}
 }
 
-func sample(m *mapping, sources survey) {
-	all, _ := m.workers.list()
-	var lag int64
-	for _, worker := range all {
-		own := sources.readingOf(m.group, worker).Lag
-		worker.Sample(own)
-		lag += own
+// sample gives the workers and the histories what they tell a stall and a trend from.
+func sample(mappings []*mapping, sources survey) {
+	// The partitions of a group take turns, whichever mappings they belong to.
+	longestServed := map[*group]time.Duration{}
+	for _, m := range mappings {
+		all, _ := m.workers.list()
+		var lag int64
+		for _, worker := range all {
+			longestServed[m.group] = max(longestServed[m.group], worker.Sample(sources.lags[worker]))
+			lag += flow.Lag(sources.lags[worker])
+		}
+
+		hasGap := sources.gapOf(m) != nil
+		m.history.gaps.sample(hasGap, m.pause.Active())
+		m.history.sample(m.workers.counts().Messages, lag, hasGap)
 	}
-	m.history.sample(m.workers.counts().Messages, lag)
+
+	for _, m := range mappings {
+		all, _ := m.workers.list()
+		for _, worker := range all {
+			worker.Excuse(longestServed[m.group])
+		}
+	}
 }
 
 // logProgress writes a line for each mapping, or one for all if there are many.
@@ -65,9 +78,17 @@ func logProgress(log *slog.Logger, mappings []*mapping, sources survey, evenIfId
 	}
 
 	for _, m := range lines {
-		if evenIfIdle || m.MessagesPerSecond > 0 || m.LagMessages > 0 {
-			log.Info("progress", "mapping", m.Name, "state", m.State, "messages_per_second", roundRate(m.MessagesPerSecond),
-				"lag_messages", m.LagMessages, "lag_seconds", m.LagSeconds, "rows", m.Rows, "dead_letters", m.DeadLetters)
+		isIdle := m.MessagesPerSecond == 0 && m.LagMessages == 0 && !m.LagUnknown
+		if isIdle && !evenIfIdle {
+			continue
 		}
+
+		// Unknown lag has a key of its own, so that the others are numbers in every line.
+		lag := slog.Group("", "lag_messages", m.LagMessages, "lag_seconds", m.LagSeconds)
+		if m.LagUnknown {
+			lag = slog.String("lag", status.DescribeLag(m.LagMessages, true))
+		}
+		log.Info("progress", "mapping", m.Name, "state", m.State, "messages_per_second", roundRate(m.MessagesPerSecond),
+			lag, "rows", m.Rows, "dead_letters", m.DeadLetters)
 	}
 }

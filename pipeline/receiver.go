@@ -22,6 +22,8 @@ type receiver struct {
 	// readers is replaced as a whole, so a caller may keep it.
 	readers map[string]reader
 	started bool
+	// hasAssigned stands in for started with a source that never reports its start.
+	hasAssigned bool
 	// problems has what keeps each topic from being read. The empty topic is the whole source.
 	problems map[string]error
 }
@@ -64,6 +66,9 @@ func (r *receiver) byWorker(assignments []*source.Assignment) map[*flow.Worker][
 }
 
 func (r *receiver) Assigned(a *source.Assignment) source.Position {
+	r.mu.Lock()
+	r.hasAssigned = true
+	r.mu.Unlock()
 	return r.workerOf(a.Partition.Topic).Assigned(a)
 }
 
@@ -119,7 +124,8 @@ func (r *receiver) Report(topic string, err error) {
 
 // condition is what a source says about itself at one moment.
 type condition struct {
-	started bool
+	started, hasAssigned bool
+	readers              map[string]reader
 	// err keeps all topics from being read, and byWorker has the first problem among each worker's own.
 	err      error
 	byWorker map[*flow.Worker]error
@@ -128,7 +134,7 @@ type condition struct {
 func (r *receiver) condition() condition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	c := condition{started: r.started, err: r.problems[""], byWorker: map[*flow.Worker]error{}}
+	c := condition{started: r.started, hasAssigned: r.hasAssigned, readers: r.readers, err: r.problems[""], byWorker: map[*flow.Worker]error{}}
 	for _, topic := range slices.Sorted(maps.Keys(r.problems)) {
 		if worker := r.readers[topic].worker; worker != nil && c.byWorker[worker] == nil {
 			c.byWorker[worker] = r.problems[topic]

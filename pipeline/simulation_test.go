@@ -55,7 +55,10 @@ func (l *launcher) start(host simulation.Host) (simulation.Instance, error) {
 
 func (s simulated) MemoryInUse() int { return s.shared.budget.Used() }
 
-func (s simulated) Resume(mapping string) error { return s.asControls().Resume(mapping) }
+func (s simulated) Resume(mapping string) error {
+	_, err := s.asControls().Resume(mapping)
+	return err
+}
 
 func (s simulated) Pause(ctx context.Context, mapping string) error {
 	_, err := s.asControls().Pause(ctx, mapping)

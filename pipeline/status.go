@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"cmp"
+	"errors"
+	"maps"
 	"slices"
 
 	"chsink/internal/flow"
@@ -10,7 +12,7 @@ import (
 	"chsink/source"
 )
 
-// mostPartitions is how many the status lists for a mapping: those furthest behind.
+// mostPartitions is how many the status lists for a mapping: those with unknown lag, and then those furthest behind.
 const mostPartitions = 500
 
 // The parts of a pipeline's status. Their JSON form is the answer of /api/status, and
@@ -37,7 +39,7 @@ type (
 // Status describes the pipeline. It asks no server, and the caller owns the result.
 func (p *Pipeline) Status() Status {
 	s := p.supervisor.current()
-	sources := surveySources(s.groups)
+	sources := surveySources(s)
 	current := Status{
 		Version: version.String(), Started: p.started.UTC(), Ready: true, MemoryLimit: int(s.config.MemoryLimit), Reloads: *p.supervisor.reloads.Load(),
 	}
@@ -49,6 +51,7 @@ func (p *Pipeline) Status() Status {
 		// A reload has not succeeded while one of the sources that it opened is down.
 		if stop := g.stoppedByItself.Load(); stop != nil && current.Reloads.Error == "" {
 			current.Reloads.Error = stop.err.Error()
+			current.Reloads.SourceStopped = true
 		}
 	}
 	for _, m := range s.mappings {
@@ -63,28 +66,39 @@ func (p *Pipeline) Status() Status {
 type survey struct {
 	conditions map[*group]condition
 	lags       map[*flow.Worker][]source.Lag
+	// pending has what a mapping's source waits for.
+	pending map[*mapping]string
 }
 
-func surveySources(groups []*group) survey {
-	s := survey{conditions: map[*group]condition{}, lags: map[*flow.Worker][]source.Lag{}}
-	for _, g := range groups {
-		s.conditions[g] = g.receiver.condition()
-		readers := g.receiver.readersByTopic()
+func surveySources(current *setup) survey {
+	s := survey{conditions: map[*group]condition{}, lags: map[*flow.Worker][]source.Lag{}, pending: map[*mapping]string{}}
+	ofWholeSource := map[*group]string{}
+	for _, g := range current.groups {
+		c := g.receiver.condition()
+		s.conditions[g] = c
+
+		// This comes before the lags, which cover a partition by the time that it is no longer pending.
+		if joiner, ok := g.source.(source.Joiner); ok {
+			pending := joiner.Pending()
+			ofWholeSource[g] = pending[""]
+			for _, topic := range slices.Sorted(maps.Keys(pending)) {
+				m := c.readers[topic].mapping
+				s.pending[m] = cmp.Or(s.pending[m], pending[topic])
+			}
+		}
+
 		for _, lag := range g.source.Lags() {
-			worker := readers[lag.Assignment.Partition.Topic].worker
+			worker := c.readers[lag.Assignment.Partition.Topic].worker
 			s.lags[worker] = append(s.lags[worker], lag)
 		}
 	}
-	return s
-}
 
-func (s survey) readingOf(g *group, worker *flow.Worker) flow.Reading {
-	c := s.conditions[g]
-	reading := flow.Reading{Started: c.started, Err: cmp.Or(c.err, c.byWorker[worker]), Partitions: len(s.lags[worker])}
-	for _, lag := range s.lags[worker] {
-		reading.Lag += lag.Messages
+	for _, m := range current.mappings {
+		if reason := ofWholeSource[m.group]; reason != "" {
+			s.pending[m] = reason
+		}
 	}
-	return reading
+	return s
 }
 
 // statusOf sums a mapping's workers, and has the worst of their states. It leaves out the partitions.
@@ -94,16 +108,23 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 		Name: c.Name, MetricName: m.metricName, Source: c.Source, Group: c.Group, Topics: slices.Clone(c.Topics), TopicPattern: c.TopicPattern,
 		Table: c.Database + "." + cmp.Or(c.Table, c.TableFromTopic), Delivery: c.Delivery, State: status.Running,
 	}
-	if source := sources.conditions[m.group]; source.err != nil {
-		s.State, s.Cause, s.Reason = status.Waiting, status.CauseSource, source.err.Error()
-	} else if !source.started {
-		s.State = status.Starting
+	reported := sources.conditions[m.group]
+
+	// A gap that has lasted explains a worker's stall better than the worker's own guess.
+	gap := sources.gapOf(m)
+	var lasting error
+	if gap != nil && !m.pause.Active() && m.history.gaps.length() > flow.Patience(c.Batch.Interval) {
+		gap.state = status.Stalled
+		lasting = errors.New(gap.reason)
 	}
 
 	all, ended := m.workers.list()
 	s.Counts = ended
 	for _, worker := range all {
-		s.Add(worker.Status(sources.readingOf(m.group, worker)))
+		s.Add(worker.Status(flow.Reading{Lags: sources.lags[worker], Err: cmp.Or(reported.err, reported.byWorker[worker], lasting)}))
+	}
+	if gap != nil {
+		s.Add(status.Mapping{State: gap.state, Stalled: lasting != nil, Cause: status.CauseSource, Reason: gap.reason, LagUnknown: true})
 	}
 	s.MessagesPerSecond, s.History = m.history.rateAndPoints()
 
@@ -124,12 +145,20 @@ func partitionsOf(m *mapping, sources survey) []status.Partition {
 	for _, worker := range all {
 		for _, lag := range sources.lags[worker] {
 			p := lag.Assignment.Partition
-			partitions = append(partitions, status.Partition{Topic: p.Topic, Partition: p.Name, Confirmed: int64(lag.Confirmed), LagMessages: lag.Messages})
+			partitions = append(partitions, status.Partition{
+				Topic: p.Topic, Partition: p.Name, Confirmed: int64(lag.Confirmed), LagMessages: lag.Messages, LagUnknown: lag.Unknown,
+			})
 		}
 	}
 
 	if len(partitions) > mostPartitions {
 		slices.SortFunc(partitions, func(a, b status.Partition) int {
+			if a.LagUnknown != b.LagUnknown {
+				if a.LagUnknown {
+					return -1
+				}
+				return 1
+			}
 			return cmp.Or(cmp.Compare(b.LagMessages, a.LagMessages), a.Compare(b))
 		})
 		partitions = partitions[:mostPartitions]

@@ -92,8 +92,10 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	var names, notes []string
 	sums := map[string]*status.Mapping{}
 	for _, address := range addresses {
-		if refusal := statuses[address].Reloads.Error; refusal != "" {
-			notes = append(notes, fmt.Sprintf("%s refuses its configuration file: %s", address, refusal))
+		if reloads := statuses[address].Reloads; reloads.SourceStopped {
+			notes = append(notes, fmt.Sprintf("%s: %s", address, reloads.Error))
+		} else if reloads.Error != "" {
+			notes = append(notes, fmt.Sprintf("%s refuses its configuration file: %s", address, reloads.Error))
 		}
 
 		for _, m := range statuses[address].Mappings {
@@ -112,8 +114,10 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	fmt.Fprintln(w, "MAPPING\tSTATE\tCAUSE\tMESSAGES/S\tLAG\tLAG TIME\tPARTITIONS\tROWS\tDEAD LETTERS")
 	for _, name := range names {
 		m := sums[name]
-		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%d\t%v\t%d\t%d\t%d\n", name, m.State, cmp.Or(m.Cause, "-"), m.MessagesPerSecond, m.LagMessages,
-			time.Duration(m.LagSeconds)*time.Second, m.PartitionCount, m.Rows, m.DeadLetters)
+		unknown := m.LagUnknown || len(statuses) < len(addresses) // an instance that has not answered may have any lag
+		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%s\t%s\t%d\t%d\t%d\n", name, m.State, cmp.Or(m.Cause, "-"), m.MessagesPerSecond,
+			status.DescribeLag(m.LagMessages, unknown), status.DescribeLag(time.Duration(m.LagSeconds)*time.Second, unknown),
+			m.PartitionCount, m.Rows, m.DeadLetters)
 	}
 	w.Flush()
 
@@ -132,14 +136,6 @@ func printable(text string) string {
 	}, text)
 }
 
-// report prints what has been done to all instances, unless there is an error, which it returns.
-func report(cmd *cobra.Command, f *admin.Fleet, done string, err error) error {
-	if err == nil {
-		fmt.Fprintf(cmd.OutOrStdout(), "%s on %d instance(s)\n", done, len(f.Addresses))
-	}
-	return err
-}
-
 func newPauseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pause [MAPPING]",
@@ -147,7 +143,11 @@ func newPauseCommand() *cobra.Command {
 		Long:  "Stop reading for a mapping, and write what has been read. It keeps its partitions.\nThe pause lasts until a restart; paused: true in the configuration lasts beyond.",
 	}
 	return withFleet(cmd, func(f *admin.Fleet, mapping string) error {
-		return report(cmd, f, "paused", f.Pause(cmd.Context(), mapping))
+		if err := f.Pause(cmd.Context(), mapping); err != nil {
+			return err
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "paused on %d instance(s)\n", len(f.Addresses))
+		return nil
 	})
 }
 
@@ -158,7 +158,18 @@ func newResumeCommand() *cobra.Command {
 		Long:  "Let a paused mapping go on. If it has paused itself, its reason says what that risks.",
 	}
 	return withFleet(cmd, func(f *admin.Fleet, mapping string) error {
-		return report(cmd, f, "resumed", f.Resume(cmd.Context(), mapping))
+		resumed, err := f.Resume(cmd.Context(), mapping)
+		if err != nil {
+			return err
+		}
+
+		if resumed > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "resumed on %d instance(s)\n", resumed)
+		}
+		if rest := len(f.Addresses) - resumed; rest > 0 {
+			fmt.Fprintf(cmd.OutOrStdout(), "nothing was paused on %d instance(s)\n", rest)
+		}
+		return nil
 	})
 }
 

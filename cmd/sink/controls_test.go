@@ -79,3 +79,42 @@ func TestPauseFailsOverUnconfirmedMessages(t *testing.T) {
 		t.Errorf("it printed %q", out)
 	}
 }
+
+func TestStatusShowsNoUnknownLagAsZero(t *testing.T) {
+	instance := func(lag string) string {
+		return answering(t, "", `{"version": "1", "mappings": [{"name": "orders", "state": "running", `+lag+`}]}`)
+	}
+	idle, behind, unknown := instance(`"lag_messages": 0`), instance(`"lag_messages": 7, "lag_seconds": 3`), instance(`"lag_unknown": true`)
+	check := func(first, second, want string) {
+		t.Helper()
+		out, _ := sink(t, "status", "-a", first, "-a", second) // one that does not answer is an error too
+		expectText(t, strings.Join(strings.Fields(out), " "), "orders running - 0 "+want+" 0 0 0")
+	}
+
+	check(idle, behind, "7 3s")
+	check(idle, unknown, "unknown unknown")
+	check(behind, unknown, "at least 7 at least 3s")
+	check(idle, answering(t, "s3cret", ""), "unknown unknown")
+}
+
+func TestStatusTellsAStoppedSourceFromARefusedFile(t *testing.T) {
+	address := answering(t, "", `{"version": "1", "reloads": {"error": "source main has stopped", "source_stopped": true}, "mappings": [{"name": "orders"}]}`)
+	out, err := sink(t, "status", "-a", address)
+	testenv.Check(t, err)
+	expectText(t, out, address+": source main has stopped\n")
+	if strings.Contains(out, "refuses") {
+		t.Errorf("it printed %q", out)
+	}
+}
+
+func TestResumeSaysWhereNothingWasPaused(t *testing.T) {
+	paused, running := answering(t, "", "{}"), answering(t, "", `{"not_paused": true}`)
+	for addresses, want := range map[string]string{
+		running:                "nothing was paused on 1 instance(s)\n",
+		running + "," + paused: "resumed on 1 instance(s)\nnothing was paused on 1 instance(s)\n",
+	} {
+		if out, err := sink(t, "resume", "-a", addresses); out != want || err != nil {
+			t.Errorf("got %q and %v, want %q", out, err, want)
+		}
+	}
+}

@@ -23,7 +23,7 @@ type Controller interface {
 	// Unpause undoes Pause, and nothing else.
 	Unpause(mapping string) error
 	// Resume undoes Pause. If there is none to undo, it has a mapping go on that has paused itself.
-	Resume(mapping string) error
+	Resume(mapping string) (Resumed, error)
 
 	Membership(ctx context.Context, s Seek) (Membership, error)
 	// Seek moves the chosen partitions that this instance holds. The mapping must be paused.
@@ -34,6 +34,12 @@ type Controller interface {
 type Paused struct {
 	// Unconfirmed says why not all that was read has been confirmed. It is empty if all has.
 	Unconfirmed string `json:"unconfirmed,omitempty"`
+}
+
+// Resumed is the answer to a resume.
+type Resumed struct {
+	// NotPaused says that there was nothing to end.
+	NotPaused bool `json:"not_paused,omitempty"`
 }
 
 // Seek says which partitions to move, and where to. An empty Topic or Partition stands for all.

@@ -144,10 +144,18 @@ func (f *Fleet) pause(ctx context.Context, mapping string) ([]Paused, error) {
 	return askAll[Paused](ctx, f, http.MethodPost, "pause", url.Values{"mapping": {mapping}})
 }
 
-// Resume lets a mapping go on.
-func (f *Fleet) Resume(ctx context.Context, mapping string) error {
-	_, err := askAll[struct{}](ctx, f, http.MethodPost, "resume", url.Values{"mapping": {mapping}})
-	return err
+// Resume lets a mapping go on, and counts the instances on which it was paused.
+func (f *Fleet) Resume(ctx context.Context, mapping string) (resumed int, err error) {
+	answers, err := askAll[Resumed](ctx, f, http.MethodPost, "resume", url.Values{"mapping": {mapping}})
+	if err != nil {
+		return 0, err
+	}
+	for _, answer := range answers {
+		if !answer.NotPaused {
+			resumed++
+		}
+	}
+	return resumed, nil
 }
 
 // unpause undoes a pause. Unlike Resume, it consents to nothing on an instance that has paused itself.

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -72,13 +73,15 @@ type series struct {
 	desc  *prometheus.Desc
 	kind  prometheus.ValueType
 	value func(*status.Mapping) float64
+	// isLag says that the value is only a lower bound while the lag is unknown.
+	isLag bool
 }
 
 // statusCollector turns the status into metrics, at each scrape.
 type statusCollector struct {
-	current                               func() status.Status
-	series                                []series
-	build, state, stalls, refused, memory *prometheus.Desc
+	current                                        func() status.Status
+	series                                         []series
+	build, state, stalls, unknown, refused, memory *prometheus.Desc
 }
 
 func newStatusCollector(current func() status.Status) *statusCollector {
@@ -88,17 +91,22 @@ func newStatusCollector(current func() status.Status) *statusCollector {
 		refused: prometheus.NewDesc("sink_config_refused", "1 while the configuration file is refused, and an older one is in force.", nil, nil),
 		memory:  prometheus.NewDesc("sink_memory_limit_bytes", "The memory_limit.", nil, nil),
 		state:   prometheus.NewDesc("sink_state", "1 for the mapping's state, 0 for the others.", []string{"mapping", "state"}, nil),
-		stalls:  prometheus.NewDesc("sink_stalled", "1 under its cause while the mapping has lag and makes no progress.", []string{"mapping", "cause"}, nil),
+		stalls:  prometheus.NewDesc("sink_stalled", "1 under its cause while the mapping is stalled, in whole or in part.", []string{"mapping", "cause"}, nil),
+		unknown: prometheus.NewDesc("sink_lag_unknown", "1 while some or all of the mapping's lag is not known.", []string{"mapping"}, nil),
 	}
 
 	add := func(kind prometheus.ValueType, name, help string, value func(*status.Mapping) float64) {
-		c.series = append(c.series, series{prometheus.NewDesc("sink_"+name, help, []string{"mapping"}, nil), kind, value})
+		c.series = append(c.series, series{desc: prometheus.NewDesc("sink_"+name, help, []string{"mapping"}, nil), kind: kind, value: value})
 	}
 	counter := func(name, help string, value func(*status.Mapping) int64) {
 		add(prometheus.CounterValue, name+"_total", help, func(m *status.Mapping) float64 { return float64(value(m)) })
 	}
 	gauge := func(name, help string, value func(*status.Mapping) float64) {
 		add(prometheus.GaugeValue, name, help, value)
+	}
+	lag := func(name, help string, value func(*status.Mapping) float64) {
+		gauge(name, help+" While sink_lag_unknown is 1 it is a lower bound, and absent if that is 0.", value)
+		c.series[len(c.series)-1].isLag = true
 	}
 
 	counter("messages", "Messages confirmed.", func(m *status.Mapping) int64 { return m.Messages })
@@ -114,8 +122,8 @@ func newStatusCollector(current func() status.Status) *statusCollector {
 	counter("repaired_messages", "Messages inserted again because a killed server had lost them.", func(m *status.Mapping) int64 { return m.Repaired })
 	counter("possible_duplicates", "Rows sent again where a repeat could not be ruled out.", func(m *status.Mapping) int64 { return m.PossibleDuplicates })
 
-	gauge("lag_messages", "Offsets not yet confirmed, on this instance's partitions.", func(m *status.Mapping) float64 { return float64(m.LagMessages) })
-	gauge("lag_seconds", "Age of the oldest message not yet confirmed.", func(m *status.Mapping) float64 { return m.LagSeconds })
+	lag("lag_messages", "Offsets not yet confirmed, on this instance's partitions.", func(m *status.Mapping) float64 { return float64(m.LagMessages) })
+	lag("lag_seconds", "Age of the oldest message not yet confirmed.", func(m *status.Mapping) float64 { return m.LagSeconds })
 	gauge("backlog_bytes", "Memory held by sealed batches that await acknowledgement.", func(m *status.Mapping) float64 { return float64(m.BacklogBytes) })
 	gauge("partitions", "Partitions assigned to this instance.", func(m *status.Mapping) float64 { return float64(m.PartitionCount) })
 	return c
@@ -125,6 +133,7 @@ func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- c.build
 	out <- c.state
 	out <- c.stalls
+	out <- c.unknown
 	out <- c.refused
 	out <- c.memory
 	for _, s := range c.series {
@@ -148,25 +157,40 @@ func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 
 	for _, m := range sumByLabel(current.Mappings) {
 		for _, s := range c.series {
-			out <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(m), m.Name)
+			// A NaN in its place would spoil the sum over all instances, and silence the alert on that.
+			if isFalseZero := s.isLag && m.LagUnknown && s.value(&m.Mapping) == 0; !isFalseZero {
+				out <- prometheus.MustNewConstMetric(s.desc, s.kind, s.value(&m.Mapping), m.Name)
+			}
 		}
+		flag(c.unknown, m.LagUnknown, m.Name)
 		for _, state := range status.States() {
 			flag(c.state, m.State == state, m.Name, string(state))
 		}
 		for _, cause := range status.Causes() {
-			flag(c.stalls, m.Stalled && m.Cause == cause, m.Name, string(cause))
+			flag(c.stalls, slices.Contains(m.stalledBy, cause), m.Name, string(cause))
 		}
 	}
 }
 
-// sumByLabel sums the mappings that share a label. Each sum has the label as its Name.
-func sumByLabel(mappings []status.Mapping) map[string]*status.Mapping {
-	sums := map[string]*status.Mapping{}
+// labelSum is the sum of the mappings that share a label, which is its Name.
+type labelSum struct {
+	status.Mapping
+	// stalledBy has the cause of each stall, so that a paused mapping hides no other's.
+	stalledBy []status.Cause
+}
+
+func sumByLabel(mappings []status.Mapping) map[string]*labelSum {
+	sums := map[string]*labelSum{}
 	for _, m := range mappings {
-		if sums[m.MetricName] == nil {
-			sums[m.MetricName] = &status.Mapping{Name: m.MetricName}
+		sum := sums[m.MetricName]
+		if sum == nil {
+			sum = &labelSum{Mapping: status.Mapping{Name: m.MetricName}}
+			sums[m.MetricName] = sum
 		}
-		sums[m.MetricName].Add(m)
+		sum.Add(m)
+		if m.Stalled {
+			sum.stalledBy = append(sum.stalledBy, m.Cause)
+		}
 	}
 	return sums
 }

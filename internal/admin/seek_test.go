@@ -58,9 +58,9 @@ func (i *instance) Unpause(string) error {
 	return nil
 }
 
-func (i *instance) Resume(string) error {
+func (i *instance) Resume(string) (Resumed, error) {
 	i.note("resume")
-	return nil
+	return Resumed{NotPaused: i.mapping.State != status.Paused}, nil
 }
 
 func (i *instance) Membership(context.Context, Seek) (Membership, error) {
@@ -160,8 +160,8 @@ func TestUnconfirmedMessagesFailAPauseButNotASeek(t *testing.T) {
 
 func TestResumeConsents(t *testing.T) {
 	selfPaused := &instance{mapping: status.Mapping{State: status.Paused}}
-	if err := fleetOf(t, selfPaused).Resume(t.Context(), "orders"); err != nil {
-		t.Fatal(err)
+	if resumed, err := fleetOf(t, selfPaused, &instance{}).Resume(t.Context(), "orders"); resumed != 1 || err != nil {
+		t.Fatalf("it has resumed %d: %v", resumed, err)
 	}
 	selfPaused.expect(t, "resume")
 }

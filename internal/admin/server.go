@@ -93,14 +93,14 @@ func (r routes) pause(ctx context.Context, query url.Values) (Paused, error) {
 	return r.controller.Pause(ctx, query.Get("mapping"))
 }
 
-func (r routes) resume(_ context.Context, query url.Values) (struct{}, error) {
+func (r routes) resume(_ context.Context, query url.Values) (Resumed, error) {
 	switch only := query.Get("only"); only {
 	case "":
-		return struct{}{}, r.controller.Resume(query.Get("mapping"))
+		return r.controller.Resume(query.Get("mapping"))
 	case "pause":
-		return struct{}{}, r.controller.Unpause(query.Get("mapping"))
+		return Resumed{}, r.controller.Unpause(query.Get("mapping"))
 	default:
-		return struct{}{}, fmt.Errorf("only=%q is not supported; use only=pause, or leave it out", only)
+		return Resumed{}, fmt.Errorf("only=%q is not supported; use only=pause, or leave it out", only)
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 
+	"chsink/internal/admin"
 	"chsink/internal/dev/testenv"
 	"chsink/internal/status"
 )
@@ -123,3 +126,43 @@ func TestStatusPage(t *testing.T) {
 	sink.Stop(syscall.SIGKILL)
 	b.awaitText("#notice", "does not answer")
 }
+
+func TestStatusPageShowsNoUnknownLagAsZero(t *testing.T) {
+	testenv.SkipIfShort(t)
+	t.Parallel()
+	unknown := status.Point{LagUnknown: true}
+	daemon := fixedStatus{status: status.Status{
+		Reloads: status.Reloads{Error: "source main has stopped", SourceStopped: true},
+		Mappings: []status.Mapping{
+			{
+				Name: "partly", State: status.Stalled, Topics: []string{"a"}, LagMessages: 7, LagUnknown: true, PartitionCount: 2,
+				Partitions: []status.Partition{{Topic: "a", Partition: "0", LagMessages: 7}, {Topic: "a", Partition: "1", LagUnknown: true}},
+				History:    []status.Point{{Lag: 9}, {}, unknown, unknown},
+			},
+			{Name: "new", State: status.Starting, Topics: []string{"b"}, LagUnknown: true, Partitions: []status.Partition{}},
+		},
+	}}
+	server := httptest.NewServer(admin.NewHandler(daemon, admin.NewMetrics().Collector(daemon.Status), func(*http.Request) bool { return true }))
+	t.Cleanup(server.Close)
+
+	b := (&rig{T: t}).openPage(server.Listener.Addr().String())
+	b.awaitText(".stalled .lag figcaption", "at least 7 behind")
+	b.awaitText(".stalled .lag small", "unknown for 10")
+	b.await(`document.querySelector(".stalled .lag .unknown").getBBox().width === 20`) // two of a minute's twelve steps
+	testenv.Check(t, chromedp.Do(b.ctx, chromedp.Click(".partitions summary")))
+	b.awaitText(".stalled tbody tr:last-child", "unknown")
+	b.awaitText(".starting .lag figcaption", "unknown lag")
+	b.awaitText(".starting .lag small", "no history yet")
+	b.await(`document.querySelector("#notice").innerText === "source main has stopped"`)
+	b.look("unknown")
+}
+
+// fixedStatus is a daemon that only answers with one status.
+type fixedStatus struct {
+	admin.Controller
+	status status.Status
+}
+
+func (f fixedStatus) Status() status.Status { return f.status }
+
+func (fixedStatus) Token() string { return "" }

@@ -100,6 +100,14 @@ func (g *Gate) closed(load batch.Load) closure {
 // hasTooManyEarly allows each handler to be two chunks ahead of the slowest.
 func (g *Gate) hasTooManyEarly(load batch.Load) bool { return load.Early > 2*g.handlers }
 
+// isStopped reports whether the worker waits for its tables, or for a person.
+func (g *Gate) isStopped() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	failure := g.failureLocked()
+	return !g.ready || g.pause.Active() || len(g.halts) > 0 || failure != nil && failure.Paused
+}
+
 func (g *Gate) isReady() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -33,11 +33,16 @@ type meter struct {
 	// deadLetterPlace names where dead letters go.
 	deadLetterPlace string
 
+	// turns has a lock of its own.
+	turns turns
+
 	mu          sync.Mutex
 	counts      status.Counts
 	lastConfirm time.Time
-	// behindSince is zero while there is no lag.
-	behindSince time.Time
+	// behindSince is zero while there is no lag, and occupiedSince also while the worker waits for its source.
+	behindSince, occupiedSince time.Time
+	// wasStopped is from the last sample's activity.
+	wasStopped  bool
 	lastWarning time.Time
 	warnedOf    string
 }
@@ -126,23 +131,47 @@ func (m *meter) countFailure(failure, before *problem.Problem) {
 	}
 }
 
-// noteLag takes a sample of the lag.
-func (m *meter) noteLag(messages int64) {
+// sample notes whether there is lag, and what the worker is doing.
+func (m *meter) sample(isBehind bool, now activity) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if messages == 0 {
-		m.behindSince = time.Time{}
-	} else if m.behindSince.IsZero() {
-		m.behindSince = time.Now()
+	if m.hasResumedLocked(now) {
+		m.occupiedSince = time.Time{}
 	}
+	m.wasStopped = now.stopped
+	m.behindSince = since(m.behindSince, isBehind)
+	m.occupiedSince = since(m.occupiedSince, isBehind && now.occupied)
 }
 
-// read returns the counts, and for how long the worker has been behind without confirming anything.
-func (m *meter) read() (counts status.Counts, stuck time.Duration) {
+func (m *meter) hasResumedLocked(now activity) bool { return m.wasStopped && !now.stopped }
+
+// since returns the time from which a condition has held, or zero. It takes its own last result.
+func since(before time.Time, holds bool) time.Time {
+	switch {
+	case !holds:
+		return time.Time{}
+	case before.IsZero():
+		return time.Now()
+	}
+	return before
+}
+
+// waited says for how long the worker has been behind without confirming anything, and for how
+// much of that it has been stuck: occupied without a break, and without going on after a stop.
+func (m *meter) waited(now activity) (behind, stuck time.Duration) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if !m.behindSince.IsZero() {
-		stuck = min(time.Since(m.behindSince), time.Since(m.lastConfirm))
+		behind = min(time.Since(m.behindSince), time.Since(m.lastConfirm))
 	}
-	return m.counts, stuck
+	if !m.occupiedSince.IsZero() && now.occupied && !m.hasResumedLocked(now) {
+		stuck = min(time.Since(m.occupiedSince), behind)
+	}
+	return behind, stuck
+}
+
+func (m *meter) read() status.Counts {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.counts
 }

@@ -4,6 +4,7 @@ package status
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -23,6 +24,8 @@ type Status struct {
 type Reloads struct {
 	Count int    `json:"count"`
 	Error string `json:"error,omitempty"`
+	// SourceStopped says that Error is about a source, and that the file is in force.
+	SourceStopped bool `json:"source_stopped,omitempty"`
 }
 
 // State is what a mapping is doing.
@@ -33,7 +36,7 @@ const (
 	Starting State = "starting"
 	Running  State = "running"
 	Waiting  State = "waiting" // retrying after a failure
-	Stalled  State = "stalled" // behind, and without progress for a while
+	Stalled  State = "stalled" // some or all of it has been without progress for a while
 	Paused   State = "paused"  // until someone acts
 )
 
@@ -59,11 +62,14 @@ const (
 	CauseGuarantee   Cause = "guarantee"
 	CauseRegistry    Cause = "registry"
 	CauseOperator    Cause = "operator"
+	CauseHandler     Cause = "handler"
 )
 
 // Causes lists the causes.
 func Causes() []Cause {
-	return []Cause{CauseClickHouse, CauseSchema, CauseAccess, CauseView, CauseDeadLetters, CauseSource, CauseGuarantee, CauseRegistry, CauseOperator}
+	return []Cause{
+		CauseClickHouse, CauseSchema, CauseAccess, CauseView, CauseDeadLetters, CauseSource, CauseGuarantee, CauseRegistry, CauseOperator, CauseHandler,
+	}
 }
 
 // Mapping is the status of one mapping on this instance.
@@ -87,12 +93,14 @@ type Mapping struct {
 	PausedByCommand bool `json:"paused_by_command"`
 
 	Counts
-	MessagesPerSecond float64     `json:"messages_per_second"`
-	LagMessages       int64       `json:"lag_messages"`
-	LagSeconds        float64     `json:"lag_seconds"`
-	BacklogBytes      int         `json:"backlog_bytes"`
-	PartitionCount    int         `json:"partition_count"`
-	Partitions        []Partition `json:"partitions"`
+	MessagesPerSecond float64 `json:"messages_per_second"`
+	LagMessages       int64   `json:"lag_messages"`
+	LagSeconds        float64 `json:"lag_seconds"`
+	// LagUnknown says that some or all of the lag is not known, so the two figures are lower bounds.
+	LagUnknown     bool        `json:"lag_unknown"`
+	BacklogBytes   int         `json:"backlog_bytes"`
+	PartitionCount int         `json:"partition_count"`
+	Partitions     []Partition `json:"partitions"`
 	// History has a point for every five seconds, the latest last.
 	History []Point `json:"history,omitempty"`
 }
@@ -101,9 +109,23 @@ type Mapping struct {
 type Point struct {
 	Rate float64 `json:"rate"`
 	Lag  int64   `json:"lag"`
+	// LagUnknown says that Lag is a lower bound.
+	LagUnknown bool `json:"lag_unknown,omitempty"`
 }
 
-// Add adds the figures of another worker or instance, and takes its state if that is worse.
+// DescribeLag words one of the mapping's figures of lag, so that a lower bound is not taken for the whole.
+func DescribeLag[T int64 | time.Duration](figure T, unknown bool) string {
+	switch {
+	case !unknown:
+		return fmt.Sprint(figure)
+	case figure == 0:
+		return "unknown"
+	}
+	return fmt.Sprint("at least ", figure)
+}
+
+// Add adds the figures of another worker or instance, and takes its state if that is worse,
+// or is the same and has the only reason.
 func (m *Mapping) Add(other Mapping) {
 	m.Counts.Add(other.Counts)
 	m.MessagesPerSecond += other.MessagesPerSecond
@@ -111,9 +133,10 @@ func (m *Mapping) Add(other Mapping) {
 	m.BacklogBytes += other.BacklogBytes
 	m.PartitionCount += other.PartitionCount
 	m.LagSeconds = max(m.LagSeconds, other.LagSeconds)
+	m.LagUnknown = m.LagUnknown || other.LagUnknown
 	m.Stalled = m.Stalled || other.Stalled
 
-	if other.State.isWorseThan(m.State) {
+	if other.State.isWorseThan(m.State) || other.State == m.State && m.Reason == "" {
 		m.State = other.State
 		m.Cause = other.Cause
 		m.Reason = other.Reason
@@ -159,6 +182,8 @@ type Partition struct {
 	Partition   string `json:"partition"`
 	Confirmed   int64  `json:"confirmed"`
 	LagMessages int64  `json:"lag_messages"`
+	// LagUnknown says that its end is not known, so LagMessages is a lower bound.
+	LagUnknown bool `json:"lag_unknown"`
 }
 
 // Compare orders by topic and then by partition. A shorter name comes first, so 9 is before 10.

@@ -5,6 +5,8 @@ const cards = new Map();
 const $ = (selector, within = document) => within.querySelector(selector);
 const whole = n => n.toLocaleString("en");
 const short = n => n.toLocaleString("en", {notation: "compact", maximumFractionDigits: 1});
+// While lag is unknown, its figure is only a lower bound.
+const bounded = (n, unknown, format) => !unknown ? format(n) : n > 0 ? `at least ${format(n)}` : "unknown";
 
 function span(seconds) {
   for (const [unit, size] of [["d", 86400], ["h", 3600], ["min", 60]]) {
@@ -31,14 +33,20 @@ async function get(route) {
 }
 
 // The plot's width is that of its history: at least a minute, and ten at most.
-function plot(figure, now, values) {
+// The times at which the value is unknown are shaded.
+function plot(figure, now, values, unknown = []) {
   const top = Math.max(...values, 0), slots = Math.min(Math.max(values.length, 13), points);
   const x = i => 120 - (values.length - 1 - i) * 120 / (slots - 1);
   const line = values.map((v, i) => `L${x(i)},${30 - 28 * v / (top || 1)}`).join("");
   $("path", figure).setAttribute("d", values.length ? `M${x(0)},31${line}L121,${30 - 28 * values.at(-1) / (top || 1)}V31` : "");
-  const caption = values.length ? `peak ${short(top)} in ${span(5 * values.length)}` : "idle";
+  const step = 120 / (slots - 1), unknownPoints = unknown.filter(Boolean).length;
+  $(".unknown", figure)?.setAttribute("d", unknown.map((is, i) => is ? `M${x(i) - step},0H${x(i)}V30H${x(i) - step}Z` : "").join(""));
+  const past = [];
+  if (top > 0 || unknownPoints < values.length) past.push(`peak ${short(top)} in ${span(5 * values.length)}`);
+  if (unknownPoints > 0) past.push(`unknown for ${span(5 * unknownPoints)}`);
+  const caption = past.join("; ") || (now === "0" ? "idle" : "no history yet");
   $("svg", figure).setAttribute("aria-label", caption);
-  put($("b", figure), short(now));
+  put($("b", figure), now);
   put($("small", figure), caption);
 }
 
@@ -55,7 +63,7 @@ function showPartitions(details, m) {
   if (!details.open) return;
   $("tbody", details).replaceChildren(...m.partitions.map(p => {
     const row = element("tr", "");
-    row.append(...[p.topic, p.partition, String(p.confirmed), whole(p.lag_messages)].map(text => element("td", text)));
+    row.append(...[p.topic, p.partition, String(p.confirmed), bounded(p.lag_messages, p.lag_unknown, whole)].map(text => element("td", text)));
     return row;
   }));
 }
@@ -90,9 +98,10 @@ function showMapping(m) {
   $(".reason", card).hidden = !m.cause;
   put($(".cause", card), `${m.cause ?? ""}:`);
   put($(".why", card), m.reason ?? "");
-  plot($(".rate", card), m.messages_per_second, history.map(p => p.rate));
-  plot($(".lag", card), m.lag_messages, history.map(p => p.lag));
-  put($(".lag span", card), m.lag_seconds >= 1 ? `, ${span(m.lag_seconds)}` : "");
+  plot($(".rate", card), short(m.messages_per_second), history.map(p => p.rate));
+  const lag = bounded(m.lag_messages, m.lag_unknown, short);
+  plot($(".lag", card), lag, history.map(p => p.lag), history.map(p => p.lag_unknown));
+  put($(".lag span", card), (lag === "unknown" ? "lag" : "behind") + (m.lag_seconds >= 1 ? `, ${span(m.lag_seconds)}` : ""));
   showCounts($("dl", card), m);
   showPartitions($(".partitions", card), m);
   showLetters($(".letters", card), m);
@@ -107,7 +116,8 @@ function show(status) {
   put(Object.assign($("#summary"), {className: counts[0][1]}), summary);
   document.title = `sink: ${summary}`;
   put($("#about"), `${status.version} · up ${span((Date.now() - new Date(status.started)) / 1000)}`);
-  notify(status.reloads.error && `The configuration file is refused, and the one before it is in force:\n${status.reloads.error}`);
+  const {error, source_stopped} = status.reloads;
+  notify(error && !source_stopped ? `The configuration file is refused, and the one before it is in force:\n${error}` : error);
 
   $("#search").hidden = all.length <= 10;
   const found = all.filter(m => m.name.toLowerCase().includes($("#search").value.toLowerCase()));

@@ -12,7 +12,8 @@ import (
 
 // Check tries every connection, topic, table and grant, and prints each mapping's
 // columns and guarantee. It writes nothing and joins no group. It returns an error
-// if it found a problem. A condition that it could not read is printed as unverified.
+// if it found a problem. A condition that it could not read is printed as unverified,
+// and a group that has members of another program as a warning.
 func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 	s := p.supervisor.current()
 	printer := &findingPrinter{out: out}
@@ -30,18 +31,27 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 	if printer.problems > 0 {
 		return fmt.Errorf("the check found %d problem(s)", printer.problems)
 	}
-	if printer.unverified > 0 {
-		fmt.Fprintf(out, "%d condition(s) are unverified. All that could be read is in order.\n", printer.unverified)
-		return nil
-	}
-	fmt.Fprintln(out, "No problems found.")
+	fmt.Fprintln(out, printer.summary())
 	return nil
 }
 
 // findingPrinter prints the outcome of each check, and counts those that are not in order.
 type findingPrinter struct {
-	out                  io.Writer
-	problems, unverified int
+	out                            io.Writer
+	problems, warnings, unverified int
+}
+
+// summary words the outcome of a check that has found no problem.
+func (p *findingPrinter) summary() string {
+	switch {
+	case p.warnings > 0 && p.unverified > 0:
+		return fmt.Sprintf("%d warning(s) to act on before sink runs. %d condition(s) are unverified.", p.warnings, p.unverified)
+	case p.warnings > 0:
+		return fmt.Sprintf("%d warning(s) to act on before sink runs. All else is in order.", p.warnings)
+	case p.unverified > 0:
+		return fmt.Sprintf("%d condition(s) are unverified. All that could be read is in order.", p.unverified)
+	}
+	return "No problems found."
 }
 
 func (p *findingPrinter) print(f inspect.Finding) {
@@ -53,6 +63,9 @@ func (p *findingPrinter) print(f inspect.Finding) {
 	case inspect.Unverified:
 		mark = "unverified"
 		p.unverified++
+	case inspect.Warning:
+		mark = "WARNING"
+		p.warnings++
 	case inspect.Problem:
 		mark = "PROBLEM"
 		p.problems++

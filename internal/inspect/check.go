@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"chsink/internal/cluster"
 	"chsink/internal/decode"
@@ -13,6 +14,9 @@ import (
 	"chsink/source"
 	"chsink/writer"
 )
+
+// rosterLimit bounds the wait for a group's members.
+const rosterLimit = 15 * time.Second
 
 // Finding is the outcome of one check.
 type Finding struct {
@@ -32,6 +36,8 @@ const (
 	Note
 	// Unverified is a condition that could not be read.
 	Unverified
+	// Warning is something that will hold the mapping up, unless it has ended when that starts.
+	Warning
 	Problem
 )
 
@@ -58,6 +64,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 	c := checker{m, report}
 	topics := c.checkTopics(ctx)
+	c.checkGroup(ctx)
 
 	options := m.Transcoder.Options()
 	if options.Registry != nil && m.Transcoder.Format().Framed && options.SchemaFile == "" {
@@ -96,6 +103,29 @@ func (c checker) checkTopics(ctx context.Context) []string {
 		c.report(findingOf(err, "topic "+topic, fmt.Sprintf("%d partition(s) on source %s, read as group %s", partitions, m.Config.Source, m.Config.Group)))
 	}
 	return topics
+}
+
+// checkGroup looks for members of other programs. They are no problem, as a check is usually
+// run while the consumer that is to be replaced still works.
+func (c checker) checkGroup(ctx context.Context) {
+	roster, ok := c.mapping.Source.(source.Roster)
+	if !ok {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, rosterLimit)
+	defer cancel()
+
+	group := c.mapping.Config.Group
+	members, err := roster.ForeignMembers(ctx)
+	switch {
+	case len(members) > 0:
+		foreign := source.ForeignMembersError{Group: group, Members: members}
+		c.report(Finding{Level: Warning, Text: foreign.Error()})
+	case err != nil:
+		c.report(Finding{Level: Unverified, Text: "group " + group + ": cannot tell whether it has members of another program: " + err.Error()})
+	default:
+		c.report(findingOf(nil, "group "+group, "has no members of another program"))
+	}
 }
 
 func (c checker) checkDeadLetters(ctx context.Context) {

@@ -7,8 +7,18 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.mapping }} has lag and confirms nothing; the cause is {{ $labels.cause }}"
+          summary: "{{ $labels.mapping }} is stalled, in whole or in part; the cause is {{ $labels.cause }}"
           runbook_url: docs/troubleshooting.md#a-mapping-is-stalled
+      # This is for what no stall covers: a broker that comes and goes, or one that is away during a pause.
+      - alert: SinkLagUnknown
+        expr: >-
+          max by (job, mapping) (avg_over_time(sink_lag_unknown[5m])) > 0.5
+          unless on (job, mapping) min_over_time(sink_stalled{cause!="operator"}[2m]) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "the lag of {{ $labels.mapping }} is unknown most of the time"
+          runbook_url: docs/troubleshooting.md#lag-is-unknown
       - alert: SinkLagGrowing
         expr: deriv(sum by (job, mapping) (sink_lag_messages)[10m:1m]) > 0 and max by (job, mapping) (sink_lag_seconds) > 60
         for: 10m

@@ -41,5 +41,31 @@ tests:
         exp_alerts:
           - exp_labels: {mapping: stuck, cause: view, severity: critical}
             exp_annotations:
-              summary: stuck has lag and confirms nothing; the cause is view
+              summary: stuck is stalled, in whole or in part; the cause is view
               runbook_url: docs/troubleshooting.md#a-mapping-is-stalled
+  - name: unknown lag fires an alert if it lasts or keeps coming back, and not over a start or a rebalance
+    interval: 15s
+    input_series:
+      # One instance has lost its group, and has no lag to show. The other is well.
+      - {series: 'sink_lag_unknown{mapping="lost_group", instance="a"}', values: 0x3 1x120}
+      - {series: 'sink_stalled{mapping="lost_group", instance="a", cause="source"}', values: 0x4 1x119}
+      - {series: 'sink_lag_unknown{mapping="lost_group", instance="b"}', values: 0x124}
+      - {series: 'sink_stalled{mapping="lost_group", instance="b", cause="source"}', values: 0x124}
+      - {series: 'sink_lag_unknown{mapping="comes_and_goes"}', values: 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0 1x6 0}
+      - {series: 'sink_stalled{mapping="comes_and_goes", cause="source"}', values: 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0 0 1x5 0}
+      - {series: 'sink_lag_unknown{mapping="paused"}', values: 1x124}
+      - {series: 'sink_stalled{mapping="paused", cause="operator"}', values: 1x124}
+      # It waits for a killed member's session to end: at its start, and again ten minutes later.
+      - {series: 'sink_lag_unknown{mapping="rebalanced"}', values: 1x4 0x34 1x4 0x80}
+      - {series: 'sink_stalled{mapping="rebalanced", cause="source"}', values: 0 1x3 0x35 1x3 0x80}
+    promql_expr_test:
+      - expr: count by (alertname, mapping) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="SinkStalled", mapping="lost_group"}', value: 1}
+      - expr: count by (alertname, mapping) (count_over_time(ALERTS{alertstate="firing"}[1h]))
+        eval_time: 23m
+        exp_samples:
+          - {labels: '{alertname="SinkStalled", mapping="lost_group"}', value: 1}
+          - {labels: '{alertname="SinkLagUnknown", mapping="comes_and_goes"}', value: 1}
+          - {labels: '{alertname="SinkLagUnknown", mapping="paused"}', value: 1}

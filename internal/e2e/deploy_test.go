@@ -52,6 +52,7 @@ func TestDashboardAndAlertsOnPrometheus(t *testing.T) {
 	r.create(1, idTable)
 	r.load(1, plain)
 	sink := r.start("")
+	sink.awaitRunning() // before that there is no lag to show
 	for _, name := range regexp.MustCompile(`sink_\w+`).FindAllString(alerts, -1) {
 		r.expectText(sink.metrics(), "# TYPE "+name+" ")
 	}
@@ -97,6 +98,44 @@ func TestDashboardAndAlertsOnPrometheus(t *testing.T) {
 			return len(answer.Data.Result) > 0 && !strings.Contains(saw, "NaN"), saw
 		})
 	}
+}
+
+func TestDashboardShowsNoUnknownLagAsZero(t *testing.T) {
+	testenv.SkipIfShort(t)
+	r := &rig{T: t, dir: t.TempDir()}
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	testenv.Check(t, json.Unmarshal([]byte(r.read("../../deploy/grafana/sink.json")), &dashboard))
+
+	// Instance b does not know the lag of two mappings, and so has no figure for those.
+	rules := "tests:\n- interval: 1m\n  input_series:\n"
+	addSeries := func(name, instance, mapping string, value int) {
+		rules += fmt.Sprintf("  - {series: '%s{instance=%q,mapping=%q}', values: '%d'}\n", name, instance, mapping, value)
+	}
+	for mapping, lag := range map[string]int{"idle": 0, "unknown": 0, "partly": 7} {
+		addSeries("sink_lag_messages", "a", mapping, lag)
+		addSeries("sink_lag_seconds", "a", mapping, lag)
+		addSeries("sink_lag_unknown", "a", mapping, 0)
+	}
+	addSeries("sink_lag_unknown", "b", "unknown", 1)
+	addSeries("sink_lag_unknown", "b", "partly", 1)
+
+	rules += "  promql_expr_test:\n"
+	isLag := regexp.MustCompile(`sink_lag_(messages|seconds)`).MatchString
+	for _, panel := range dashboard.Panels {
+		if !isLag(panel.Targets[0].Expr) {
+			continue
+		}
+		for mapping, want := range map[string]string{"idle": "{labels: '{}', value: 0}", "unknown": "", "partly": "{labels: '{}', value: 7}"} {
+			query := strings.NewReplacer("$instance", ".*", "$mapping", mapping).Replace(panel.Targets[0].Expr)
+			rules += fmt.Sprintf("  - {expr: 'sum(%s)', eval_time: 0m, exp_samples: [%s]}\n", query, want)
+		}
+	}
+	if count := strings.Count(rules, "expr:"); count < 9 {
+		t.Fatalf("only %d queries", count)
+	}
+	r.shell("promtool test rules " + r.write("dashboard_test.yml", rules))
 }
 
 func TestArchiveAndImageBuildsRunOutsideTheCheckout(t *testing.T) {

@@ -52,7 +52,7 @@ func (r *tubeRig) produce(partitions, from, to int) {
 func (r *tubeRig) expectOnce(sink *instance, n int) {
 	r.Helper()
 	r.awaitIDs(n)
-	sink.await("no lag", func(m status.Mapping) bool { return m.LagMessages == 0 && len(m.Partitions) > 0 })
+	sink.await("no lag", func(m status.Mapping) bool { return m.LagMessages == 0 && !m.LagUnknown && len(m.Partitions) > 0 })
 	r.db.Expect("SELECT count() FROM t", fmt.Sprint(n))
 }
 
@@ -181,6 +181,26 @@ func TestTubeMQLosesNothingOverKillsAndRestarts(t *testing.T) {
 	testenv.Check(t, r.tube.StartBroker(t.Context()))
 	r.produce(2, 200, 300)
 	r.expectOnce(sink, 300)
+}
+
+func TestTubeMQBrokerThatIsAwayStallsAnIdleMapping(t *testing.T) {
+	t.Parallel()
+	r := newTubeRigOn(t, testenv.OwnTube(t, nil, testserver.TubeTopic{Name: "events", Stores: 1, Partitions: 1}), "events")
+	r.produce(1, 0, 5)
+	sink := r.start("name: events, batch: {interval: 50ms}")
+	r.expectOnce(sink, 5)
+
+	r.tube.StopBroker(syscall.SIGTERM)
+	sink.await("a stall", func(m status.Mapping) bool {
+		return m.State == status.Stalled && m.LagUnknown && m.Partitions[0].LagUnknown
+	})
+	r.expectText(sink.metrics(), `sink_stalled{cause="source",mapping="events"} 1`, `sink_lag_unknown{mapping="events"} 1`)
+	r.expectText(strings.Join(strings.Fields(sink.control(0, "status")), " "), "events stalled source 0 unknown unknown")
+
+	testenv.Check(t, r.tube.StartBroker(t.Context()))
+	r.produce(1, 5, 10)
+	r.expectOnce(sink, 10)
+	sink.awaitRunning()
 }
 
 func TestTubeMQKeepsLeasesAndLeavesNothingPendingDuringASlowInsert(t *testing.T) {

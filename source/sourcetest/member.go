@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -30,6 +31,8 @@ type member struct {
 	stop    func()
 	ctx     context.Context
 	running sync.WaitGroup
+	// started says that the source has reported that nothing keeps it from reading.
+	started atomic.Bool
 
 	// These are set before the source is opened. confirmOnFlush makes it behave as the pipeline does.
 	confirmOnFlush    bool
@@ -190,7 +193,11 @@ func (m *member) Lost(a *source.Assignment, from, to source.Position) bool {
 	return true
 }
 
-func (m *member) Report(string, error) {}
+func (m *member) Report(topic string, err error) {
+	if topic == "" && err == nil {
+		m.started.Store(true)
+	}
+}
 
 // expectLiveLocked checks that a call names only assignments between their Assigned and their Revoked.
 func (m *member) expectLiveLocked(call string, assignments ...*source.Assignment) {
@@ -249,6 +256,6 @@ func (m *member) awaitLag(want int64) {
 	m.t.Helper()
 	poll(m.t, fmt.Sprintf("a lag of %d", want), func() (bool, string) {
 		lags := m.source.Lags()
-		return len(lags) == 1 && lags[0].Messages == want, fmt.Sprintf("%+v", lags)
+		return len(lags) == 1 && lags[0].Messages == want && !lags[0].Unknown, fmt.Sprintf("%+v", lags)
 	})
 }

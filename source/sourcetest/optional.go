@@ -174,6 +174,39 @@ func seeks(s *scene) {
 	s.join(nil).awaitValues("c")
 }
 
+func isPendingUntilItsLagsAreWhole(s *scene) {
+	m := s.open(nil)
+	joiner := capability[source.Joiner](s, m, s.broker.Expect.Joiner)
+	s.produce(0, "a")
+	m.run()
+
+	poll(s.t, "the source to start and wait for nothing", func() (bool, string) {
+		started, pending := m.started.Load(), joiner.Pending()
+		return started && len(pending) == 0, fmt.Sprintf("started: %v, pending: %q", started, pending)
+	})
+	lags := m.source.Lags()
+	if len(lags) != 2 {
+		s.t.Fatalf("nothing is pending, but the lags cover %d of 2 partitions", len(lags))
+	}
+	if !lags[0].Unknown && !lags[1].Unknown && lags[0].Messages+lags[1].Messages == 0 {
+		s.t.Errorf("one message is not confirmed, but the lags are known to be 0: %+v", lags)
+	}
+}
+
+func takesItsOwnKindForNoStranger(s *scene) {
+	roster := capability[source.Roster](s, s.open(nil), s.broker.Expect.Roster)
+	expectNone := func(when string) {
+		s.t.Helper()
+		if members, err := roster.ForeignMembers(s.t.Context()); len(members) > 0 || err != nil {
+			s.t.Errorf("%s, got the foreign members %q and %v", when, members, err)
+		}
+	}
+
+	expectNone("before the group exists")
+	s.join(nil).awaitAssignments(1)
+	expectNone("beside a member of its own kind")
+}
+
 func asksBeforeLeavingALostPosition(s *scene) {
 	if s.broker.LosePosition == nil {
 		s.t.Skip("the broker has no LosePosition")

@@ -29,7 +29,7 @@ type Broker struct {
 
 // Capabilities has a field for each optional interface of package source that the suite tests.
 type Capabilities struct {
-	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker bool
+	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker, Joiner, Roster bool
 }
 
 // scene is one test, with a topic of its own and a group of the same name.
@@ -63,6 +63,8 @@ func Run(t *testing.T, broker Broker) {
 		{"Samples", 1, samples},
 		{"ChangesTopics", 1, changesTopics},
 		{"Seeks", 1, seeks},
+		{"IsPendingUntilItsLagsAreWhole", 2, isPendingUntilItsLagsAreWhole},
+		{"TakesItsOwnKindForNoStranger", 1, takesItsOwnKindForNoStranger},
 		{"AsksBeforeLeavingALostPosition", 1, asksBeforeLeavingALostPosition},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -1,6 +1,7 @@
 package tubemq
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"strconv"
@@ -27,6 +28,10 @@ type partitionKey struct {
 func (k partitionKey) name() string { return fmt.Sprintf("%d/%d", k.broker, k.id) }
 
 func (k partitionKey) String() string { return "partition " + k.name() + " of " + k.topic }
+
+func (k partitionKey) compare(other partitionKey) int {
+	return cmp.Or(cmp.Compare(k.topic, other.topic), cmp.Compare(k.broker, other.broker), cmp.Compare(k.id, other.id))
+}
 
 // placement is a partition as the master lists it.
 type placement struct {

@@ -32,12 +32,13 @@ type member struct {
 	first      map[partitionKey]bool
 	readers    sync.WaitGroup
 	partitions map[partitionKey]*partition
+	brokers    map[int]*broker
 }
 
 func newMember(c *consumer) *member {
 	// A single instance counts as one of one, so that a second one is told of the clash.
 	s := &session{cluster: c.cluster, id: c.clientID, group: c.cfg.Group, topics: c.cfg.Topics, nodeCount: max(c.cfg.NodeCount, 1), nodeID: c.cfg.NodeID}
-	return &member{consumer: c, session: s, partitions: map[partitionKey]*partition{}}
+	return &member{consumer: c, session: s, partitions: map[partitionKey]*partition{}, brokers: map[int]*broker{}}
 }
 
 func (m *member) run(ctx context.Context) {
@@ -104,13 +105,19 @@ func (m *member) allocate(ctx context.Context) {
 		}
 	}
 
-	offered, served := map[partitionKey]bool{}, map[string]bool{}
+	m.addBrokers()
+
+	share, served := map[partitionKey]bool{}, map[string]bool{}
 	for _, place := range m.session.placements {
 		p, address := m.partitions[place.partitionKey], m.session.brokers[place.broker]
 		usable := place.open && address != ""
-		offered[place.partitionKey] = usable
 		served[place.topic] = served[place.topic] || usable
-		switch owned := m.owns(place); {
+		owned := m.owns(place)
+		if owned {
+			share[place.partitionKey] = usable
+		}
+
+		switch {
 		case p != nil && !owned:
 			p.stop()
 			delete(m.partitions, place.partitionKey)
@@ -122,8 +129,12 @@ func (m *member) allocate(ctx context.Context) {
 	}
 
 	for key, p := range m.partitions {
-		p.withdrawn.Store(!offered[key])
+		p.withdrawn.Store(!share[key])
 	}
+	m.consumer.mu.Lock()
+	m.consumer.share = share
+	m.consumer.mu.Unlock()
+
 	for _, t := range m.consumer.cfg.Topics {
 		var err error
 		if !served[t.Name] {
@@ -133,8 +144,23 @@ func (m *member) allocate(ctx context.Context) {
 	}
 }
 
+// addBrokers makes the brokers that are new among those with a partition of this node.
+func (m *member) addBrokers() {
+	ids := map[int]bool{}
+	for _, place := range m.session.placements {
+		if m.owns(place) {
+			ids[place.broker] = true
+		}
+	}
+	for id := range ids {
+		if m.brokers[id] == nil {
+			m.brokers[id] = newBroker(m.consumer.cfg.BufferBytes, len(ids))
+		}
+	}
+}
+
 func (m *member) start(ctx context.Context, key partitionKey, address string) *partition {
-	p := &partition{consumer: m.consumer, partitionKey: key}
+	p := &partition{consumer: m.consumer, partitionKey: key, server: m.brokers[key.broker]}
 	p.settings = m.consumer.cfg.Topics[slices.IndexFunc(m.consumer.cfg.Topics, func(t source.Topic) bool { return t.Name == key.topic })]
 	p.settings.Start.Latest = p.settings.Start.Latest && m.first[key]
 	p.address.Store(&address)

@@ -29,13 +29,17 @@ const (
 type partition struct {
 	consumer *consumer
 	partitionKey
+	server   *broker
 	settings source.Topic
 	stop     context.CancelFunc
 	address  atomic.Pointer[string]
-	// withdrawn says that the master no longer offers it. Its errors are then expected,
-	// and must not hold up the partitions of other brokers.
-	withdrawn   atomic.Bool
-	stored, end atomic.Int64
+	// withdrawn says that the master no longer offers it, and failing that an error stands.
+	withdrawn, failing atomic.Bool
+	stored, end        atomic.Int64
+	// mark is the latest that Confirm has handed over. It may be of an earlier assignment.
+	mark atomic.Pointer[source.Mark]
+	// storing says that a goroutine of Confirm is at work, which that may have stopped waiting for.
+	storing atomic.Bool
 	// move, unless nil, ends the assignment and begins the next at its offset.
 	move atomic.Pointer[move]
 
@@ -43,6 +47,7 @@ type partition struct {
 	turn       sync.Mutex
 	assignment *source.Assignment
 	ledger
+	trail trail
 	// inStep says that the broker will read on at the ledger's cursor.
 	inStep, nothingPending, draining bool
 	// settled is when the broker last told its offsets, and blocked since when there is no room.
@@ -79,11 +84,15 @@ func (p *partition) run(ctx context.Context) {
 func (p *partition) report(err error) {
 	if refused(err, codeOccupied) {
 		err = fmt.Errorf("%w; an instance that was killed keeps its partitions for half a minute", err)
-	} else if p.withdrawn.Load() {
-		err = nil
+	} else if err != nil && p.withdrawn.Load() {
+		err = fmt.Errorf("%w; the master no longer offers this partition", err)
 	}
+	p.failing.Store(err != nil)
 	p.consumer.board.Set(p.topic, p.name(), err)
 }
+
+// isCutOff reports whether the broker can neither tell the partition's end nor store its offset at the moment.
+func (p *partition) isCutOff() bool { return p.failing.Load() || p.server.isSilent() }
 
 func (p *partition) begin(offset int64) *source.Assignment {
 	start := offset / indexUnit
@@ -94,6 +103,7 @@ func (p *partition) begin(offset int64) *source.Assignment {
 	p.assignment = a
 	p.inStep = false
 	p.draining = false
+	p.trail = trail{}
 	p.ledger = ledger{anchors: []anchor{{offset, start}}, cursor: start, durable: start}
 	p.report(p.rewind(context.Background()))
 	p.turn.Unlock()
@@ -106,10 +116,12 @@ func (p *partition) begin(offset int64) *source.Assignment {
 // read goes on until ctx ends, a move is due, or another consumer has taken the partition.
 func (p *partition) read(ctx context.Context) (taken bool) {
 	for idle := time.Duration(0); ctx.Err() == nil && p.move.Load() == nil; {
-		p.consumer.slots <- struct{}{}
+		if !p.server.takeSlot(ctx) {
+			break
+		}
 		room, changed := p.consumer.receiver.Room(p.topic)
 		wait, got, err := p.step(context.WithoutCancel(ctx), room)
-		<-p.consumer.slots
+		p.server.freeSlot()
 		p.report(err)
 		if refused(err, codeOccupied) {
 			return true
@@ -134,11 +146,14 @@ func (p *partition) read(ctx context.Context) (taken bool) {
 func (p *partition) step(ctx context.Context, room bool) (wait time.Duration, got bool, err error) {
 	p.turn.Lock()
 	defer p.turn.Unlock()
+	p.takeMark()
 	if !room {
 		if p.blocked.IsZero() {
 			p.blocked = time.Now()
 		}
-		if time.Since(p.blocked) >= settleEvery && time.Since(p.settled) >= settleEvery {
+		// After a failure it always asks, or the error would count as ended.
+		isDue := time.Since(p.blocked) >= settleEvery && time.Since(p.settled) >= settleEvery
+		if isDue || p.failing.Load() {
 			err = p.settle(ctx)
 		}
 		return 0, false, err
@@ -162,14 +177,15 @@ func (p *partition) fetch(ctx context.Context) (wait time.Duration, got bool, er
 	exact := p.nothingPending
 	p.nothingPending = false
 	if refused(err, codeNoMessage, codeRateLimit) {
+		p.trail.foundNothing(exact, p.end.Load())
 		return min(time.Duration(reply.Int(6))*time.Millisecond, time.Minute), false, nil
 	} else if err != nil {
 		return 0, false, err
 	}
 
 	offset := reply.Int(5)
-	p.end.Store(reply.Int(10))
-	if exact && offset != p.stored.Load() {
+	endBefore := p.end.Swap(reply.Int(10))
+	if exact && offset != p.stored.Load() || offset < p.trail.reached {
 		p.inStep = false // data has expired, or a fetch that was given up has run after all
 		return 0, true, nil
 	}
@@ -188,6 +204,7 @@ func (p *partition) fetch(ctx context.Context) (wait time.Duration, got bool, er
 		return 0, true, errors.New(p.String() + " has other messages than before at the same offset; reading it again from the stored one")
 	}
 
+	p.trail.fetched(offset, len(prints), endBefore)
 	p.emit(messages[repeats:], first+int64(repeats))
 	got = len(prints) > 0 || offset > p.lastFetch
 	p.lastFetch = offset
@@ -209,6 +226,7 @@ func (p *partition) drain(ctx context.Context, a *source.Assignment) {
 
 func (p *partition) finish(ctx context.Context, a *source.Assignment) {
 	p.turn.Lock()
+	p.takeMark()
 	// The next owner believes the stored offset, so that must not be left in doubt.
 	if p.draining && (!p.inStep || p.cursor > p.anchors[0].message) {
 		if err := p.settle(ctx); err != nil && (p.durable < p.delivered() || !p.inStep) {

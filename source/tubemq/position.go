@@ -30,7 +30,11 @@ const (
 )
 
 func (p *partition) call(ctx context.Context, method tubewire.Method, request tubewire.Message) (tubewire.Fields, error) {
+	p.server.noteRequest()
 	reply, err := p.consumer.cluster.call(ctx, *p.address.Load(), method, request)
+	if reply != nil || err == nil {
+		p.server.noteReply()
+	}
 	if err != nil {
 		p.inStep = p.inStep && method == tubewire.Fetch && refused(err, codeNoMessage, codeRateLimit)
 		return reply, fmt.Errorf("%v: %w", p.partitionKey, err)
@@ -69,6 +73,7 @@ func (p *partition) release(ctx context.Context) {
 func (p *partition) noteStored(reply tubewire.Fields) {
 	p.stored.Store(reply.Int(4))
 	p.end.Store(reply.Int(5))
+	p.trail.reached = reply.Int(4)
 	p.inStep = true
 	p.nothingPending = true
 	p.settled = time.Now()
@@ -78,16 +83,45 @@ func (p *partition) noteStored(reply tubewire.Fields) {
 func (p *partition) rewind(ctx context.Context) error {
 	p.advance()
 	safe := p.anchors[0]
-	offset, err := p.connect(ctx, safe.offset)
+	oldest, err := p.clearDoubt(ctx, safe.offset)
 	if err != nil {
 		return err
 	}
+	wanted := max(safe.offset, oldest)
+	offset, err := p.connect(ctx, wanted)
+	if err != nil {
+		return err
+	}
+
 	p.cursor = safe.message
+	if offset != wanted {
+		p.reportLoss(wanted, offset)
+	}
 	if offset != safe.offset {
-		p.consumer.receiver.Lost(p.assignment, source.Position(safe.offset/indexUnit), source.Position(offset/indexUnit))
-		p.restart(offset) // the broker has moved its offset, whatever the answer
+		p.restart(offset) // the broker has moved its offset, whatever the answer to the loss
 	}
 	return nil
+}
+
+// clearDoubt finds out whether entries before the safe offset were skipped. If so it reports
+// them, and returns the oldest offset that the broker has. Otherwise it returns 0.
+func (p *partition) clearDoubt(ctx context.Context, safe int64) (oldest int64, err error) {
+	if doubt := p.trail.doubt; p.trail.inDoubt && doubt < safe {
+		offset, err := p.connect(ctx, doubt)
+		if err != nil {
+			return 0, err
+		}
+		if offset > doubt {
+			p.reportLoss(doubt, offset)
+			oldest = offset
+		}
+	}
+	p.trail.inDoubt = false // what follows the safe offset is read again
+	return oldest, nil
+}
+
+func (p *partition) reportLoss(from, to int64) {
+	p.consumer.receiver.Lost(p.assignment, source.Position(from/indexUnit), source.Position(to/indexUnit))
 }
 
 // settle stores as much as is durable.
@@ -98,26 +132,71 @@ func (p *partition) settle(ctx context.Context) error {
 	}
 	request := tubewire.Message{}.Text(1, p.consumer.clientID).Text(2, p.topic).Int(3, int64(p.id)).Text(4, p.consumer.cfg.Group).Bool(5, true)
 	reply, err := p.call(ctx, tubewire.Commit, request)
-	if err != nil {
+	if err != nil || reply.Int(4) < p.trail.reached {
 		return p.rewind(ctx)
 	}
+
 	p.noteStored(reply)
 	p.note(reply.Int(4))
 	p.advance()
+	if p.trail.inDoubt {
+		return p.rewind(ctx)
+	}
 	return nil
 }
 
-func (p *partition) confirm(ctx context.Context, mark source.Mark) error {
+// takeMark moves the durable position to that of the latest Confirm. The caller has the turn.
+func (p *partition) takeMark() {
+	if mark := p.mark.Load(); mark != nil && mark.Assignment == p.assignment {
+		p.durable = int64(mark.Position)
+	}
+}
+
+// awaitStored has the latest mark stored, and waits for that as long as the broker answers.
+// What it leaves undone, the partition's next step or its end makes up for.
+func (p *partition) awaitStored(ctx context.Context, a *source.Assignment) error {
+	if p.isCutOff() || !p.storing.CompareAndSwap(false, true) {
+		return nil
+	}
+	done := make(chan error, 1)
+	go func() {
+		err := p.store(context.WithoutCancel(ctx), a)
+		p.storing.Store(false)
+		done <- err
+	}()
+
+	for !p.isCutOff() {
+		select {
+		case err := <-done:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(silentAfter / 4):
+		}
+	}
+	return nil
+}
+
+// store fails only if the partition is no longer ours. Other errors are reported.
+func (p *partition) store(ctx context.Context, a *source.Assignment) error {
 	p.turn.Lock()
 	defer p.turn.Unlock()
-	if p.assignment != mark.Assignment {
+	if p.assignment != a {
 		return source.ErrRevoked
 	}
 	// While draining, only the last confirmation is stored: a rewind for an earlier
 	// one would give up the only way to learn the exact end.
-	p.durable = int64(mark.Position)
-	if p.withdrawn.Load() && !p.inStep || p.draining && p.durable < p.delivered() {
+	p.takeMark()
+	if p.draining && p.durable < p.delivered() {
 		return nil
 	}
-	return p.settle(ctx)
+
+	err := p.settle(ctx)
+	if refused(err, codeOccupied) {
+		return err
+	}
+	if err != nil {
+		p.report(err)
+	}
+	return nil
 }

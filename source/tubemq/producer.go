@@ -1,6 +1,7 @@
 package tubemq
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -22,6 +23,10 @@ const (
 	defaultMaxBytes = 1 << 20
 	// publishEvery is how old the master's answer may be when something is sent.
 	publishEvery = 10 * time.Second
+	// avoidFor is how long a broker that has given no answer is tried only after all others.
+	avoidFor = time.Minute
+	// mostTries is how many partitions are tried for one message.
+	mostTries = 3
 )
 
 // producer sends dead letters. Those are rare, so it sends its heartbeats only when it
@@ -35,6 +40,8 @@ type producer struct {
 	registered bool
 	asked      time.Time
 	topics     map[string]*published // nil for one that takes no messages
+	// unanswered has the time at which each broker has last failed to answer.
+	unanswered map[int]time.Time
 }
 
 // published is a topic that takes messages.
@@ -46,7 +53,7 @@ type published struct {
 }
 
 func newProducer(c *cluster, id string) *producer {
-	return &producer{cluster: c, id: id, topics: map[string]*published{}}
+	return &producer{cluster: c, id: id, topics: map[string]*published{}, unanswered: map[int]time.Time{}}
 }
 
 func (p *producer) publish(ctx context.Context, topic string) (*published, error) {
@@ -145,23 +152,41 @@ func (c *consumer) Publish(ctx context.Context, topic string, m *source.Message)
 	}
 
 	var failures []error
-	for _, at := range t.rotation.Order() {
+	for untried := t.rotation.Order(); len(untried) > 0 && len(failures) < mostTries && ctx.Err() == nil; {
+		next := p.firstToTry(t, untried)
+		at := untried[next]
+		untried = slices.Delete(untried, next, next+1)
+
 		target := t.partitions[at]
 		request := tubewire.Message{}.Text(1, p.id).Text(2, topic).Int(3, int64(target.id)).Bytes(4, payload).Int(5, flagAttributes).Int(6, checksum(payload)).Int(7, 0)
 		if filter != "" {
 			request = request.Text(8, filter)
 		}
-		_, err := p.cluster.call(ctx, t.addresses[target.broker], tubewire.Send, p.cluster.forBroker(request, 10))
+		reply, err := p.cluster.call(ctx, t.addresses[target.broker], tubewire.Send, p.cluster.forBroker(request, 10))
 		t.rotation.Report(at, err == nil)
 		if err == nil {
 			return nil
 		}
 		failures = append(failures, fmt.Errorf("%v: %w", target.partitionKey, err))
-		if len(failures) == 3 || ctx.Err() != nil {
-			break
+		if reply == nil && ctx.Err() == nil {
+			p.noteUnanswered(target.broker)
 		}
 	}
-	return errors.Join(failures...)
+	return cmp.Or(errors.Join(failures...), ctx.Err())
+}
+
+// firstToTry picks the first of the topic's partitions whose broker need not be avoided, or else the first of all.
+func (p *producer) firstToTry(t *published, order []int) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	answers := func(at int) bool { return time.Since(p.unanswered[t.partitions[at].broker]) > avoidFor }
+	return max(slices.IndexFunc(order, answers), 0)
+}
+
+func (p *producer) noteUnanswered(broker int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unanswered[broker] = time.Now()
 }
 
 // joinPayload puts the headers in front of the value. Attributes cannot hold a comma

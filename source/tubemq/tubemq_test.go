@@ -31,6 +31,6 @@ func TestSuite(t *testing.T) {
 			testenv.TubeSend(t, tube, topic, partition, "", values...)
 		},
 		FixedNodes: true,
-		Expect:     sourcetest.Capabilities{Publisher: true, Seeker: true},
+		Expect:     sourcetest.Capabilities{Publisher: true, Seeker: true, Joiner: true},
 	})
 }

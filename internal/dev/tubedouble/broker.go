@@ -22,6 +22,8 @@ const (
 type topic struct {
 	testserver.TubeTopic
 	stores [][]entry
+	// oldest is the first offset that the stores still have.
+	oldest int64
 }
 
 type entry struct {
@@ -127,11 +129,11 @@ func (d *Double) register(key readerKey, in tubewire.Fields) tubewire.Message {
 	case holder != "" && holder != in.Text(2):
 		return result(410, "the partition is held by "+holder)
 	case r == nil:
-		r = &reader{stored: end * in.Int(6)}
+		r = &reader{stored: max(end*in.Int(6), d.topics[key.topic].oldest)}
 		d.readers[key] = r
 	}
 	if offset, given := in.Get(8); given {
-		r.stored = min(offset.Int, end) / indexUnit * indexUnit
+		r.stored = max(min(offset.Int, end), d.topics[key.topic].oldest) / indexUnit * indexUnit
 	}
 	r.pending = 0
 	r.holder = in.Text(2)
@@ -151,6 +153,12 @@ func (d *Double) fetch(key readerKey, client string) tubewire.Message {
 		return result(412, "not the holder").Int(5, -1)
 	}
 	out, start, size := result(200, "OK!"), r.stored+r.pending, 0
+	if oldest := d.topics[key.topic].oldest; start < oldest {
+		// The server moves the stored offset by the gap alone, and forgets what was pending.
+		r.stored += oldest - start
+		r.pending = 0
+		start = oldest
+	}
 	for _, e := range store[start/indexUnit:] {
 		r.pending += indexUnit
 		if e.partition != key.partition || r.filters != nil && !slices.Contains(r.filters, e.filter) {

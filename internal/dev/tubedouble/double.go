@@ -19,7 +19,8 @@ import (
 // Lease is how long a silent consumer keeps its place. A real server's is 20 s at least.
 const Lease = 4 * time.Second
 
-// Double is one master and one broker.
+// Double is one master and one broker. What it does about expired entries and stopped brokers follows
+// the server's source, and is not part of the captured conversation.
 type Double struct {
 	masterPort, brokerPort net.Listener
 	secured                bool
@@ -27,12 +28,16 @@ type Double struct {
 	mu          sync.Mutex
 	connections map[net.Conn]bool // true for the broker's
 	down        bool
-	version     int64
-	topics      map[string]*topic
-	members     map[[2]string]*member // by group and client
-	producers   map[string]bool
-	readers     map[readerKey]*reader
-	lastID      int64
+	// frozen is closed when a Freeze ends. It is nil if there is none.
+	frozen chan struct{}
+	// others are the doubles whose brokers the master lists after its own.
+	others    []*Double
+	version   int64
+	topics    map[string]*topic
+	members   map[[2]string]*member // by group and client
+	producers map[string]bool
+	readers   map[readerKey]*reader
+	lastID    int64
 }
 
 // Start listens on loopback. With settings it wants TLS, tokens and credentials.
@@ -73,6 +78,9 @@ func (d *Double) serve(conn net.Conn, broker bool) {
 	in := bufio.NewReader(conn)
 	for f, err := tubewire.ReadFrame(in); err == nil; f, err = tubewire.ReadFrame(in) {
 		method := tubewire.Method(f.Body.Int(1))
+		if broker {
+			d.awaitThaw()
+		}
 		d.mu.Lock()
 		var reply tubewire.Message
 		if !broker {
@@ -125,6 +133,39 @@ func (d *Double) StartBroker(context.Context) error {
 	d.down = false
 	d.version++
 	return nil
+}
+
+// AddBroker has the master list the other's broker too, under the next id. Both must have the same topics.
+func (d *Double) AddBroker(other *Double) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.others = append(d.others, other)
+	d.version++
+}
+
+// Freeze has the broker take requests and answer none, unknown to the master, until thaw is called.
+func (d *Double) Freeze() (thaw func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	frozen := make(chan struct{})
+	d.frozen = frozen
+	return sync.OnceFunc(func() { close(frozen) })
+}
+
+func (d *Double) awaitThaw() {
+	d.mu.Lock()
+	frozen := d.frozen
+	d.mu.Unlock()
+	if frozen != nil {
+		<-frozen
+	}
+}
+
+// Expire deletes so many entries from the start of each of a topic's stores, counted from their first ever.
+func (d *Double) Expire(name string, entries int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.topics[name].oldest = int64(entries) * indexUnit
 }
 
 // Close ends everything.

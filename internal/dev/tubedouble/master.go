@@ -30,7 +30,10 @@ func (d *Double) master(method tubewire.Method, in tubewire.Fields) tubewire.Mes
 		}
 	}
 	key, authorized := [2]string{in.Text(2), in.Text(1)}, tubewire.Message{}.Int(1, token)
-	brokers := "1:" + d.brokerPort.Addr().String()
+	brokers := []string{"1:" + d.brokerPort.Addr().String()}
+	for i, other := range d.others {
+		brokers = append(brokers, fmt.Sprintf("%d:%s", i+2, other.brokerPort.Addr()))
+	}
 	switch m := d.members[key]; {
 	case method == tubewire.RegisterConsumer:
 		return d.join(key, in).Bytes(6, authorized)
@@ -43,10 +46,10 @@ func (d *Double) master(method tubewire.Method, in tubewire.Fields) tubewire.Mes
 	case method == tubewire.ProducerHeartbeat && !d.producers[in.Text(1)]:
 		return result(411, "unknown producer")
 	case method == tubewire.ProducerHeartbeat:
-		out := result(200, "OK!").Text(6, brokers).Bytes(8, authorized)
+		out := result(200, "OK!").Text(6, brokers...).Bytes(8, authorized)
 		for _, name := range in.Texts(4) {
 			if t := d.topics[name]; t != nil && !d.down {
-				out = out.Text(5, fmt.Sprintf("%s#1:%d:%d#", name, t.Partitions, t.Stores))
+				out = out.Text(5, fmt.Sprintf("%s#1:%d:%d%s#", name, t.Partitions, t.Stores, d.onOthers(t.Partitions, t.Stores, "")))
 			}
 		}
 		return out
@@ -58,15 +61,31 @@ func (d *Double) master(method tubewire.Method, in tubewire.Fields) tubewire.Mes
 	default:
 		out := verdict(200, "OK!").Int(3, 1).Int(4, d.version)
 		if in.Int(3) != 1 {
-			out = out.Text(6, brokers)
+			out = out.Text(6, brokers...)
 		}
 		for _, name := range m.topics {
-			if t := d.topics[name]; in.Int(4) != d.version && !d.down {
-				out = out.Text(5, fmt.Sprintf("%s#1:%d:%d:1", name, t.Stores, t.Partitions))
+			if t := d.topics[name]; in.Int(4) != d.version {
+				out = out.Text(5, fmt.Sprintf("%s#1:%d:%d:%d%s", name, t.Stores, t.Partitions, d.brokerStatus(), d.onOthers(t.Stores, t.Partitions, ":1")))
 			}
 		}
 		return out
 	}
+}
+
+// brokerStatus is 1 if the broker serves consumers.
+func (d *Double) brokerStatus() int {
+	if d.down {
+		return 0
+	}
+	return 1
+}
+
+// onOthers continues a topic's list of brokers with the added ones.
+func (d *Double) onOthers(first, second int, suffix string) (list string) {
+	for i := range d.others {
+		list += fmt.Sprintf(",%d:%d:%d%s", i+2, first, second, suffix)
+	}
+	return list
 }
 
 func (d *Double) join(key [2]string, in tubewire.Fields) tubewire.Message {

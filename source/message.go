@@ -13,6 +13,9 @@ type Partition struct {
 // it; it grows along an assignment, and need not count messages.
 type Position int64
 
+// Gone stands for a position that the group has had, and that nobody knows any more.
+const Gone Position = -1
+
 // Assignment is one period of owning a partition. Its identity is its address:
 // a partition that comes back is a new Assignment.
 type Assignment struct {
@@ -21,6 +24,9 @@ type Assignment struct {
 	Start Position
 	// Intent is the text that was stored with that position.
 	Intent string
+	// Reset, unless empty, says why the group's position is gone and Start has taken its place.
+	// Before the first chunk, the source then calls Lost, from Gone to Start.
+	Reset string
 }
 
 // Mark is a position under an assignment.

@@ -28,6 +28,14 @@ type Recorder interface {
 	Record(ctx context.Context, intent string, marks []Mark) error
 }
 
+// Errors of Record.
+var (
+	// ErrIntentTooLong means that the intent of a batch with fewer partitions may be stored.
+	ErrIntentTooLong = errors.New("the broker allows less commit metadata than the batch's intent needs")
+	// ErrIntentNotKept means that the broker accepts an intent and does not give it back.
+	ErrIntentNotKept = errors.New("the broker does not give commit metadata back")
+)
+
 // Holder is a source for which reading beyond an unconfirmed position is costly. It
 // gets no Room while a batch is being written.
 type Holder interface {

@@ -52,6 +52,8 @@ type Assembler struct {
 	limits Limits
 	// maxBytes is limits.Bytes, or less after the server has run out of memory.
 	maxBytes int
+	// maxSpans is the most partitions of a sealed batch. It is 0 until an intent has been too long.
+	maxSpans int
 	lanes    lanes
 
 	// issued counts the fragments that have been begun, and joined those that are in a batch.
@@ -167,8 +169,9 @@ func (a *Assembler) seal(open *openBatch) {
 	open.batch.Lane.open = nil
 	a.open = slices.DeleteFunc(a.open, func(other *openBatch) bool { return other == open })
 
-	a.ready = append(a.ready, open.batch)
-	a.countSealed(open.batch.Lane, 1)
+	parts := open.batch.InParts(a.maxSpans)
+	a.ready = append(a.ready, parts...)
+	a.countSealed(open.batch.Lane, len(parts))
 }
 
 func (a *Assembler) countSealed(lane *Lane, change int) {
@@ -212,6 +215,13 @@ func (a *Assembler) Finished(lane *Lane, parts int) { a.countSealed(lane, parts-
 
 // Shrink keeps later batches to half the size of one that was too much for the server.
 func (a *Assembler) Shrink(size int) { a.maxBytes = min(a.maxBytes, max(size/2, leastShrunkBytes)) }
+
+// Narrow keeps later batches to so many partitions, for good.
+func (a *Assembler) Narrow(spans int) {
+	if a.maxSpans == 0 || spans < a.maxSpans {
+		a.maxSpans = spans
+	}
+}
 
 // Regrow lets batches grow a little towards their limit again, after one has been written.
 func (a *Assembler) Regrow() { a.maxBytes = min(a.maxBytes+a.maxBytes/16, a.limits.Bytes) }

@@ -3,6 +3,7 @@
 package batch
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -155,6 +156,19 @@ func (b *Batch) Unload() {
 	for _, span := range b.Spans {
 		span.Contents = nil
 	}
+}
+
+// InParts shares the spans and their rows out among batches of at most so many. With 0 the batch stays whole.
+func (b *Batch) InParts(maxSpans int) []*Batch {
+	if maxSpans == 0 || len(b.Spans) <= maxSpans {
+		return []*Batch{b}
+	}
+
+	var parts []*Batch
+	for spans := range slices.Chunk(b.Spans, maxSpans) {
+		parts = append(parts, &Batch{Lane: b.Lane, Spans: slices.Clone(spans), Plans: b.Plans, Oldest: b.Oldest})
+	}
+	return parts
 }
 
 // Split cuts each span in two, and returns the batches before and after the cuts, without

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"chsink/internal/batch"
 	"chsink/internal/problem"
@@ -27,6 +28,14 @@ type mender struct {
 
 // remedy decides what becomes of a batch whose insert has failed.
 func (m mender) remedy(ctx context.Context, a *Attempt, version *schema.Version, failure *insert) Outcome {
+	if errors.Is(failure.err, source.ErrIntentTooLong) {
+		return m.narrow(a, failure.err)
+	}
+	if errors.Is(failure.err, source.ErrIntentNotKept) {
+		return failed(problem.WithCause(status.CauseGuarantee, fmt.Errorf(
+			"%w, and exactly_once keeps its open batches there; nothing is written until you set delivery: at_least_once", failure.err)))
+	}
+
 	class := problem.ClassOf(failure.err)
 	if class != writer.View && retryRepeatsRows(ctx, failure) {
 		return holdForView(a, failure.err)
@@ -180,6 +189,26 @@ func (m mender) shrink(ctx context.Context, a *Attempt, failure *insert) Outcome
 		}
 	}
 	return failed(fmt.Errorf("the batch of %d rows does not fit the server's memory limit; raise that limit, and lower batch.bytes: %w", tally.Rows, failure.err))
+}
+
+// narrow answers an intent that the broker has no room for. Nothing of the batch has been sent, so
+// each half of its partitions becomes a batch.
+func (m mender) narrow(a *Attempt, refusal error) Outcome {
+	half := (len(a.batch.Spans) + 1) / 2
+	betweenSpans := func(span *batch.Span) source.Position {
+		if slices.Index(a.batch.Spans, span) < half {
+			return span.End
+		}
+		return span.Start
+	}
+
+	parts, ok := m.split(a, betweenSpans)
+	if !ok {
+		return failed(problem.WithCause(status.CauseGuarantee, fmt.Errorf(
+			"%w; raise the broker's offset.metadata.max.bytes, or set delivery: at_least_once", refusal)))
+	}
+	m.options.Logger.Warn("putting fewer partitions in a batch", "partitions", half, "error", refusal)
+	return Outcome{Kind: Split, parts: parts, maxSpans: half}
 }
 
 // split needs a source that can read the parts again.

@@ -19,6 +19,8 @@ type Outcome struct {
 	hold  *hold      // for Held
 	// tooLarge is the size of a batch that has just been too much for the server's memory, or 0.
 	tooLarge int
+	// maxSpans is how many partitions the parts have at most, if the whole had too many for an intent.
+	maxSpans int
 }
 
 // Kind is the kind of an Outcome.
@@ -60,6 +62,8 @@ type Report struct {
 	Problem *problem.Problem
 	// TooLarge, unless 0, is its size, which was too much for the server's memory.
 	TooLarge int
+	// MaxSpans, unless 0, is the most partitions that a batch should have for its intent to fit.
+	MaxSpans int
 	// Unloads says that the sender is about to drop the rows of all its batches, and would
 	// drop those of the open ones too if they were sealed now.
 	Unloads bool

@@ -272,7 +272,7 @@ func (s *Sender) finish(a *Attempt, outcome Outcome, report func(Report)) {
 	s.held.Store(nil)
 	a.release(s.options.Memory)
 	s.backlog.Done(outcome.parts...)
-	report(Report{Lane: a.batch.Lane, Finished: true, Written: a.phase == written, Parts: len(outcome.parts)})
+	report(Report{Lane: a.batch.Lane, Finished: true, Written: a.phase == written, Parts: len(outcome.parts), MaxSpans: outcome.maxSpans})
 }
 
 // requeue leaves a batch at the front of the backlog, to be tried again after a wait.

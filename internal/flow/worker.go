@@ -188,6 +188,9 @@ func (w *Worker) takeReport(sender int, r deliver.Report) {
 		if r.TooLarge > 0 {
 			assembler.Shrink(r.TooLarge)
 		}
+		if r.MaxSpans > 0 {
+			assembler.Narrow(r.MaxSpans)
+		}
 		if r.Unloads {
 			assembler.Flush()
 		}

@@ -18,8 +18,6 @@ import (
 	"chsink/source"
 )
 
-const noCoordinator = -1
-
 // commit is an offset to store for one partition.
 type commit = fence.Offset[*partition]
 
@@ -27,23 +25,27 @@ type commit = fence.Offset[*partition]
 // from each answer; the committer is its Member, and speaks the wire protocol. Any goroutine may use it.
 type committer struct {
 	group, instanceID string
-	client            *kgo.Client
+	client            *kgo.Client // the group's
+	brokers           *directory
+	history           *history
 	table             *partitionTable
 	giveUp            func(why error)
 
 	// inFlight is read-locked during the receiver's commits. An assignment that ends without
 	// a new generation locks it to wait for those, as nothing else would refuse them.
-	inFlight    sync.RWMutex
-	coordinator atomic.Int32
-	stragglers  fence.Stragglers
+	inFlight   sync.RWMutex
+	stragglers fence.Stragglers
+	// triedLength is a length of metadata that the broker has been seen to give back.
+	triedLength atomic.Int64
 }
 
 var _ fence.Member[*partition] = (*committer)(nil)
 
-func newCommitter(cfg source.Config, client *kgo.Client, table *partitionTable, giveUp func(error)) *committer {
-	c := &committer{group: cfg.Group, instanceID: cfg.InstanceID, client: client, table: table, giveUp: giveUp}
-	c.coordinator.Store(noCoordinator)
-	return c
+func newCommitter(s *session) *committer {
+	c := s.consumer
+	return &committer{
+		group: c.cfg.Group, instanceID: c.cfg.InstanceID, client: s.client, brokers: c.brokers, history: c.history, table: s.table, giveUp: s.giveUp,
+	}
 }
 
 // commitMarks stores the receiver's marks with an intent, which may be empty.
@@ -64,28 +66,34 @@ func (c *committer) commitMarks(ctx context.Context, intent string, marks []sour
 	for i, mark := range marks {
 		commits[i] = commit{Partition: partitions[i], Position: int64(mark.Position)}
 	}
-	return c.commit(ctx, intent, commits)
+	err = c.tryMetadata(ctx, len(intent), commits)
+	if err == nil {
+		err = c.commit(ctx, intent, commits)
+	}
+	return asTooLong(err, len(intent))
 }
 
-// commit stores the offsets in one request, with the same intent on each, and notes that in the partitions.
-func (c *committer) commit(ctx context.Context, intent string, commits []commit) error {
+// commit stores the offsets in one request, with the same metadata on each, and notes that in the partitions.
+func (c *committer) commit(ctx context.Context, metadata string, commits []commit) error {
 	c.table.mu.Lock()
 	for i := range commits {
-		commits[i].Intent = commits[i].Partition.intent
+		commits[i].Intent = commits[i].Partition.metadata
 	}
 	c.table.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout+fence.RebalancePatience)
 	defer cancel()
-	if err := fence.Commit(ctx, c, intent, commits); err != nil {
+	if err := fence.Commit(ctx, c, metadata, commits); err != nil {
 		return c.explain(err)
 	}
 
 	c.table.mu.Lock()
 	defer c.table.mu.Unlock()
 	for _, stored := range commits {
-		stored.Partition.setConfirmed(stored.Position, intent)
-		stored.Partition.batchOpen = intent != ""
+		p := stored.Partition
+		p.setConfirmed(stored.Position, metadata)
+		p.batchOpen = withoutNotes(metadata) != ""
+		c.history.noteOwn(p.partitionKey, p.topicID, stored.Position)
 	}
 	return nil
 }
@@ -107,20 +115,21 @@ func (c *committer) Stragglers() *fence.Stragglers { return &c.stragglers }
 
 // Send asks the coordinator directly, because the client's retries would hide an unknown outcome.
 func (c *committer) Send(ctx context.Context, generation fence.Generation, metadata string, commits []commit) (stored []commit, err error) {
-	coordinator, err := c.findCoordinator(ctx)
+	coordinator, err := c.brokers.lineToCoordinator(ctx)
 	if err != nil {
 		return nil, err
 	}
 
-	resp, err := c.request(generation, metadata, commits).RequestWith(ctx, c.client.Broker(int(coordinator)))
+	req := c.request(generation, metadata, commits)
+	resp, err := req.RequestWith(ctx, coordinator)
 	if err == nil {
-		stored, err = readCommitResponse(resp, commits)
+		stored, err = readCommitResponse(req, resp, commits)
 	} else if !isDialError(err) {
 		err = fence.UnknownOutcome{Err: err}
 	}
 
 	if err != nil {
-		c.coordinator.Store(noCoordinator)
+		c.brokers.forgetCoordinator()
 	}
 	return stored, err
 }
@@ -163,8 +172,12 @@ func (c *committer) request(generation fence.Generation, metadata string, commit
 
 // readCommitResponse returns the commits that were stored, and why the others were not. An
 // unknown outcome outranks any refusal, and the first refusal the later ones.
-func readCommitResponse(resp *kmsg.OffsetCommitResponse, commits []commit) (stored []commit, failure error) {
+func readCommitResponse(req *kmsg.OffsetCommitRequest, resp *kmsg.OffsetCommitResponse, commits []commit) (stored []commit, failure error) {
 	byID := resp.Version >= 10
+	ids := make(map[string]topicID, len(req.Topics))
+	for _, topic := range req.Topics {
+		ids[topic.Topic] = topic.TopicID
+	}
 	codes := map[wireKey]int16{}
 	for _, topic := range resp.Topics {
 		for _, p := range topic.Partitions {
@@ -174,10 +187,10 @@ func readCommitResponse(resp *kmsg.OffsetCommitResponse, commits []commit) (stor
 
 	for _, offset := range commits {
 		p := offset.Partition
-		code, answered := codes[newWireKey(byID, p.topic, p.topicID, p.number)]
+		code, answered := codes[newWireKey(byID, p.topic, ids[p.topic], p.number)]
 		switch err := kerr.ErrorForCode(code); {
 		case !answered:
-			failure = fence.UnknownOutcome{Err: fmt.Errorf("no answer for partition %d of %s", p.number, p.topic)}
+			failure = fence.UnknownOutcome{Err: fmt.Errorf("no answer for %s", p.partitionKey)}
 		case err == nil:
 			stored = append(stored, offset)
 		case !refusedBeforeWriting(code):
@@ -205,32 +218,13 @@ func refusedBeforeWriting(code int16) bool {
 // topic's id, and older ones only its name.
 type wireKey struct {
 	name   string
-	id     [16]byte
+	id     topicID
 	number int32
 }
 
-func newWireKey(byID bool, name string, id [16]byte, number int32) wireKey {
+func newWireKey(byID bool, name string, id topicID, number int32) wireKey {
 	if byID {
 		return wireKey{id: id, number: number}
 	}
 	return wireKey{name: name, number: number}
-}
-
-func (c *committer) findCoordinator(ctx context.Context) (int32, error) {
-	if known := c.coordinator.Load(); known >= 0 {
-		return known, nil
-	}
-
-	req := kmsg.NewPtrFindCoordinatorRequest()
-	req.CoordinatorKey = c.group
-	resp, err := req.RequestWith(ctx, c.client)
-	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
-	}
-	if err != nil {
-		return 0, fmt.Errorf("finding the coordinator: %w", err)
-	}
-
-	c.coordinator.Store(resp.NodeID)
-	return resp.NodeID, nil
 }

@@ -42,9 +42,10 @@ func kindOf(err error) string {
 
 func TestCommitResponseTellsStoredFromRefusedAndUnknown(t *testing.T) {
 	id := [16]byte{1}
+	request := &kmsg.OffsetCommitRequest{Topics: []kmsg.OffsetCommitRequestTopic{{Topic: "t", TopicID: id}}}
 	var commits []commit
 	for number := range int32(2) {
-		commits = append(commits, commit{Partition: &partition{partitionKey: partitionKey{"t", number}, topicID: id}})
+		commits = append(commits, commit{Partition: &partition{partitionKey: partitionKey{"t", number}}})
 	}
 
 	for _, c := range []struct {
@@ -62,7 +63,7 @@ func TestCommitResponseTellsStoredFromRefusedAndUnknown(t *testing.T) {
 		{[]*kerr.Error{kerr.IllegalGeneration, kerr.RequestTimedOut}, "unknown []"},
 	} {
 		for _, version := range []int16{9, 10} {
-			stored, err := readCommitResponse(commitResponse(version, id, c.answers), commits)
+			stored, err := readCommitResponse(request, commitResponse(version, id, c.answers), commits)
 			var numbers []int32
 			for _, offset := range stored {
 				numbers = append(numbers, offset.Partition.number)

@@ -22,6 +22,43 @@ func (c *consumer) dial(ctx context.Context, _, address string) (net.Conn, error
 	return &plainConn{Conn: conn}, nil
 }
 
+var errSilent = errors.New("the broker does not answer")
+
+// dialUnlessSilent dials for a client that picks brokers itself. franz-go would wait out its
+// timeouts on one that hangs, and keep it as the coordinator. After a failed dial it looks further.
+func (c *consumer) dialUnlessSilent(ctx context.Context, network, address string) (net.Conn, error) {
+	refusal := &net.OpError{Op: "dial", Net: network, Err: fmt.Errorf("%s: %w", address, errSilent)}
+	broker := c.brokers.nodeAt(address)
+	if broker.silent() {
+		return nil, refusal
+	}
+
+	dialing, cut := context.WithCancel(ctx)
+	defer cut()
+	defer broker.whenSilent(cut)()
+	conn, err := c.dial(dialing, network, address)
+	switch {
+	case err == nil:
+		return &watchedConn{Conn: conn, brokers: c.brokers, address: address}, nil
+	case dialing.Err() != nil && ctx.Err() == nil:
+		return nil, refusal
+	}
+	return nil, err
+}
+
+// watchedConn closes itself if its broker falls silent. franz-go reads only while it expects an answer.
+type watchedConn struct {
+	net.Conn
+	brokers *directory
+	address string
+}
+
+func (w *watchedConn) Read(b []byte) (int, error) {
+	stop := w.brokers.nodeAt(w.address).whenSilent(func() { w.Close() })
+	defer stop()
+	return w.Conn.Read(b)
+}
+
 // plainConn notices a TLS alert, which would pass for the length of a huge response.
 type plainConn struct {
 	net.Conn

@@ -3,7 +3,6 @@ package kafka
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -111,38 +110,6 @@ func (f *fetcher) due() []*partition {
 	})
 }
 
-// fetchTarget is one partition of a fetch request.
-type fetchTarget struct {
-	partitionKey
-	topicID [16]byte
-	epoch   int32
-	offset  int64
-}
-
-func fetchRequest(targets []fetchTarget, maxBytes int, wait time.Duration) *kmsg.FetchRequest {
-	req := kmsg.NewPtrFetchRequest()
-	req.IsolationLevel = readCommitted
-	req.MinBytes = 1
-	req.MaxBytes = int32(maxBytes)
-	req.MaxWaitMillis = int32(wait.Milliseconds())
-
-	for _, t := range targets {
-		// The broker serves partitions in order, so a topic may have to appear twice.
-		if n := len(req.Topics); n == 0 || req.Topics[n-1].Topic != t.topic {
-			req.Topics = append(req.Topics, kmsg.FetchRequestTopic{Topic: t.topic, TopicID: t.topicID})
-		}
-
-		p := kmsg.NewFetchRequestTopicPartition()
-		p.Partition = t.number
-		p.CurrentLeaderEpoch = t.epoch
-		p.FetchOffset = t.offset
-		p.PartitionMaxBytes = int32(max(maxBytes/len(targets), min(maxBytes, 1<<20)))
-		topic := &req.Topics[len(req.Topics)-1]
-		topic.Partitions = append(topic.Partitions, p)
-	}
-	return req
-}
-
 // fetch makes one request for the partitions, and delivers what it brings.
 func (f *fetcher) fetch(due []*partition) {
 	cfg := &f.session.consumer.cfg
@@ -156,12 +123,7 @@ func (f *fetcher) fetch(due []*partition) {
 	req := fetchRequest(targets, maxBytes, wait)
 	req.Rack = cfg.Rack
 
-	ctx, cancel := context.WithTimeout(f.session.working, 3*requestTimeout)
-	defer cancel()
-	resp, err := req.RequestWith(ctx, f.session.client.Broker(int(f.broker)))
-	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
-	}
+	resp, err := f.session.consumer.brokers.fetch(f.session.working, f.broker, fetching, req)
 	if err != nil {
 		f.suspend(fmt.Errorf("fetching from broker %d: %w", f.broker, err), due...)
 		return
@@ -187,7 +149,7 @@ func (f *fetcher) takeTurns(due []*partition) []fetchTarget {
 // deliverResponse delivers each partition's data. What finds no room is held, up to maxHeld
 // bytes in all; the rest is dropped and fetched again.
 func (f *fetcher) deliverResponse(resp *kmsg.FetchResponse, due []*partition, targets []fetchTarget, maxHeld int) {
-	byID := resp.Version >= 13
+	byID := resp.Version > lastFetchByName
 	places := make(map[wireKey]int, len(targets))
 	for i, t := range targets {
 		places[newWireKey(byID, t.topic, t.topicID, t.number)] = i
@@ -223,16 +185,19 @@ func (f *fetcher) deliverResponse(resp *kmsg.FetchResponse, due []*partition, ta
 // noteAnswer records what the broker says of a partition, and reports whether it sent data.
 func (f *fetcher) noteAnswer(p *partition, answer *kmsg.FetchResponseTopicPartition) bool {
 	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
-		f.suspend(fmt.Errorf("fetching partition %d of %s: %w", p.number, p.topic, err), p)
+		f.suspend(fmt.Errorf("fetching %s from broker %d: %w", p.partitionKey, f.broker, err), p)
 		return false
 	}
 
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
-	p.end = answer.LastStableOffset
-	p.fetched = time.Now()
-	if !errors.Is(p.err, errCorrupt) {
-		p.err = nil
+	if p.broker() != f.broker {
+		return false // it has moved meanwhile
+	}
+	p.setEnd(answer.LastStableOffset)
+	p.locateErr = nil
+	if !errors.Is(p.fetchErr, errCorrupt) {
+		p.fetchErr = nil
 	}
 	if replica := answer.PreferredReadReplica; replica >= 0 && replica != f.broker && f.session.consumer.cfg.Rack != "" {
 		p.follower = follower{replica, time.Now().Add(followFor)}
@@ -253,15 +218,24 @@ func (f *fetcher) suspend(err error, partitions ...*partition) {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
 	for _, p := range partitions {
-		if p.broker() == p.leader.broker {
-			// A repeated error waits for the manager's own pace.
-			if p.err == nil || p.err.Error() != err.Error() {
-				f.session.managerAlarm.ring()
-			}
-			p.err = err
+		if p.broker() != f.broker {
+			continue // it has moved meanwhile, and is another fetcher's
 		}
 		p.phase = suspended
 		p.follower = follower{}
+		if f.broker != p.leader.broker {
+			continue
+		}
+
+		// A repeated error waits for the manager's own pace.
+		if p.fetchErr == nil {
+			f.session.managerAlarm.ring()
+		}
+		p.fetchErr = err
+		p.fetchFailed = time.Now()
+		if errors.Is(err, kerr.OffsetOutOfRange) {
+			p.phase = outOfRange
+		}
 	}
 }
 
@@ -285,7 +259,7 @@ func (f *fetcher) deliver(p *partition, data *batches) (done bool) {
 		p.next = int64(c.End)
 		p.addEpochs(u.epochs)
 		p.validatedEpoch = data.leaderEpoch // only the leader that sent the data vouches for the new position
-		p.err = nil
+		p.fetchErr = nil
 		f.table.mu.Unlock()
 
 		c.Assignment = p.assignment
@@ -295,7 +269,7 @@ func (f *fetcher) deliver(p *partition, data *batches) (done bool) {
 
 	done, err := u.unpack(data)
 	if err != nil {
-		f.suspend(fmt.Errorf("partition %d of %s: %w", p.number, p.topic, err), p)
+		f.suspend(fmt.Errorf("%s: %w", p.partitionKey, err), p)
 	}
 	return done || err != nil
 }

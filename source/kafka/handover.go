@@ -14,7 +14,7 @@ import (
 // waiting for a commit that is revoking its assignments.
 const interruptPatience = 2 * time.Second
 
-// handover begins and ends assignments, and tells the receiver. The manager, the client's
+// handover begins and ends assignments, and tells the receiver. The session's goroutines, the client's
 // callbacks and the pipeline's goroutines all use it, and its mutex puts them in one order.
 // That mutex is held during Assigned and Revoked, but not during Flush, which waits for commits.
 type handover struct {
@@ -33,9 +33,9 @@ type flushCall struct {
 
 // storedOffset is what the group has stored for a partition.
 type storedOffset struct {
-	offset int64
-	epoch  int32 // that wrote the message before it, or -1
-	intent string
+	offset   int64
+	epoch    int32 // that wrote the message before it, or noEpoch
+	metadata string
 }
 
 // announce begins a partition's assignment. It reports false if the partition is no longer to be read.
@@ -46,17 +46,18 @@ func (h *handover) announce(p *partition, stored storedOffset) bool {
 		return false
 	}
 
-	a := &source.Assignment{
-		Partition: &source.Partition{Topic: p.topic, TopicID: idText(p.topicID), Name: strconv.Itoa(int(p.number))},
-		Start:     source.Position(stored.offset),
-		Intent:    stored.intent,
-	}
 	// It is in the table before it is announced, as the receiver may record under it at once.
 	h.table.mu.Lock()
+	a := &source.Assignment{
+		Partition: &source.Partition{Topic: p.topic, TopicID: p.topicID.text(), Name: strconv.Itoa(int(p.number))},
+		Start:     source.Position(stored.offset),
+		Intent:    withoutNotes(stored.metadata),
+		Reset:     explainReset(stored.metadata),
+	}
 	h.table.assigned[a] = p
-	p.phase = suspended
+	p.phase = starting
 	p.assignment = a
-	p.setConfirmed(stored.offset, stored.intent)
+	p.setConfirmed(stored.offset, stored.metadata)
 	h.table.mu.Unlock()
 
 	next := int64(h.receiver.Assigned(a))
@@ -65,12 +66,26 @@ func (h *handover) announce(p *partition, stored storedOffset) bool {
 	defer h.table.mu.Unlock()
 	p.next = next
 	p.end = max(p.end, next)
-	p.batchOpen = p.intent != "" && next > stored.offset
-	p.validatedEpoch = -1
+	p.batchOpen = withoutNotes(p.metadata) != "" && next > stored.offset
+	p.validatedEpoch = noEpoch
 	if stored.epoch >= 0 && next == stored.offset {
 		p.epochs = []epochStart{{stored.epoch, stored.offset - 1}}
 	}
 	return true
+}
+
+// askLocked asks the receiver whether to read on from another position. Without its consent the
+// partition is read no further. The caller holds p.delivering, which keeps a partition that is
+// not stopped yet from being revoked.
+func (h *handover) askLocked(p *partition, from, to source.Position) (goOn bool) {
+	if p.stopped.Load() {
+		return false
+	}
+	goOn = h.receiver.Lost(p.assignment, from, to)
+	if !goOn {
+		p.stopped.Store(true)
+	}
+	return goOn
 }
 
 // flush stops reading the partitions, and waits until what was read of them is confirmed. If

@@ -73,18 +73,16 @@ func sessionWithoutClient(r source.Receiver) (*session, []*partition) {
 	return s, partitions
 }
 
-// The manager picks a partition, asks the broker, and acts on the answer. A rebalance can come between.
+// A locator picks a partition, asks the broker, and acts on the answer. A rebalance can come between.
 func TestPartitionRevokedDuringRecoveryIsNotReportedLost(t *testing.T) {
 	log := &callLog{}
 	s, partitions := sessionWithoutClient(log)
 	s.handover.drop(named(0))
 
-	m := newManager(s)
-	m.skip(partitions[0], 10, 20)
+	l := newLocator(s, 0)
+	l.skip(partitions[0], 10, 20)
 	for _, p := range partitions {
-		if err := m.rewind(t.Context(), p, 5); err != nil {
-			t.Error(err)
-		}
+		l.rewind(t.Context(), p, 10, 5)
 	}
 	log.expect(t, "Revoked[0]", "Lost[1]")
 }

@@ -8,39 +8,34 @@ package kafka
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 
 	"chsink/source"
 )
 
+// clientID is how brokers know this program, and how it knows its own kind in a group.
+const clientID = "chsink"
+
 // consumer is the source. It outlives its sessions, of which Run has one at a time. Its methods
-// may be called from any goroutine; its two mutexes are never held with another.
+// may be called from any goroutine.
 type consumer struct {
 	cfg    source.Config
 	memory *memory
 	sasl   sasl.Mechanism // nil without credentials
 	topics topicSet
-	// reader serves everything outside the group, on connections where no long
-	// poll stands in the way.
-	reader  *kgo.Client
+
+	brokers *directory
+	// admin asks about the group without being a member.
+	admin     *kgo.Client
+	publisher *publisher
+
+	history *history
 	session atomic.Pointer[session] // nil between sessions
-
-	// These belong to Run's goroutine.
-	history      map[string]*topicHistory
-	formerMember string
-
-	// publishing is held by a dead letter that must be sent alone.
-	publishing sync.RWMutex
-
-	producerMu sync.Mutex
-	producer   *kgo.Client // nil until a dead letter is sent
+	former  formerMembers           // used by Run, or by the goroutine that a session has for it
 }
 
 var (
@@ -49,30 +44,43 @@ var (
 	_ source.Sampler    = (*consumer)(nil)
 	_ source.Subscriber = (*consumer)(nil)
 	_ source.Seeker     = (*consumer)(nil)
+	_ source.Joiner     = (*consumer)(nil)
+	_ source.Roster     = (*consumer)(nil)
 )
 
 func open(cfg source.Config) (source.Source, error) {
-	c := &consumer{cfg: cfg, history: map[string]*topicHistory{}, memory: &memory{}}
+	c := &consumer{cfg: cfg, history: newHistory(), memory: &memory{}}
 	c.topics.replace(cfg.Topics)
+	c.brokers = newDirectory(cfg.Brokers, cfg.Group, c.newBrokerClient)
+	c.former = formerMembers{brokers: c.brokers, group: cfg.Group}
+	c.publisher = &publisher{newClient: c.newClusterClient, clients: map[kgo.CompressionCodec]*kgo.Client{}}
 
 	var err error
 	if c.sasl, err = newMechanism(cfg); err != nil {
 		return nil, err
 	}
-	if c.reader, err = c.newClient(); err != nil {
+	if c.admin, err = c.newClusterClient(); err != nil {
 		return nil, err
 	}
 	return c, nil
 }
 
-func (c *consumer) newClient(extra ...kgo.Opt) (*kgo.Client, error) {
+// newBrokerClient makes a client that only carries requests to one address.
+func (c *consumer) newBrokerClient(address string) (*kgo.Client, error) {
+	return c.newClient(kgo.SeedBrokers(address), kgo.Dialer(c.dial), kgo.MetadataMaxAge(time.Hour))
+}
+
+// newClusterClient makes a client that finds its own way to the brokers, and is kept from silent ones.
+func (c *consumer) newClusterClient(options ...kgo.Opt) (*kgo.Client, error) {
+	return c.newClient(append(options, kgo.SeedBrokers(c.cfg.Brokers...), kgo.Dialer(c.dialUnlessSilent))...)
+}
+
+func (c *consumer) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 	if c.sasl != nil {
-		extra = append(extra, kgo.SASL(c.sasl))
+		options = append(options, kgo.SASL(c.sasl))
 	}
-	client, err := kgo.NewClient(append(extra,
-		kgo.Dialer(c.dial),
-		kgo.SeedBrokers(c.cfg.Brokers...),
-		kgo.ClientID("chsink"),
+	client, err := kgo.NewClient(append(options,
+		kgo.ClientID(clientID),
 		kgo.DisableClientMetrics(),
 		kgo.MetadataMinAge(250*time.Millisecond),
 		kgo.RetryBackoffFn(func(tries int) time.Duration { return min(time.Duration(tries)*100*time.Millisecond, time.Second) }),
@@ -95,24 +103,11 @@ func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
 		s.run()
 		c.session.Store(nil)
 	}
+
+	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), leaveTimeout)
+	defer cancel()
+	c.former.dismissAll(leaving)
 	return nil
-}
-
-// dismissFormerMember takes the last session's member out of the group, which would
-// otherwise wait out its timeout. If the broker is away, the next session tries again.
-func (c *consumer) dismissFormerMember(ctx context.Context) {
-	if c.formerMember == "" {
-		return
-	}
-
-	req := kmsg.NewPtrLeaveGroupRequest()
-	req.Group = c.cfg.Group
-	req.MemberID = c.formerMember
-	req.Members = []kmsg.LeaveGroupRequestMember{{MemberID: c.formerMember}}
-	resp, err := req.RequestWith(ctx, c.reader)
-	if err == nil && !kerr.IsRetriable(kerr.ErrorForCode(resp.ErrorCode)) {
-		c.formerMember = ""
-	}
 }
 
 func (c *consumer) Confirm(ctx context.Context, marks []source.Mark) error {
@@ -135,11 +130,31 @@ func (c *consumer) Lags() []source.Lag {
 	return s.table.lags()
 }
 
-func (c *consumer) Close() {
-	c.reader.Close()
-	c.producerMu.Lock()
-	defer c.producerMu.Unlock()
-	if c.producer != nil {
-		c.producer.Close()
+func (c *consumer) Pending() map[string]string {
+	joining := map[string]string{"": "joining group " + c.cfg.Group}
+	s := c.session.Load()
+	if s == nil || s.working.Err() != nil {
+		return joining
 	}
+	unshared, joined := s.standing.unshared(c.topics.all())
+	if !joined {
+		return joining
+	}
+
+	pending := map[string]string{}
+	for _, topic := range unshared {
+		pending[topic] = fmt.Sprintf("waiting for group %s to share out %s", c.cfg.Group, topic)
+	}
+	for topic, first := range s.table.firstUnannounced() {
+		if c.topics.reads(topic) {
+			pending[topic] = fmt.Sprintf("finding where %s starts", first)
+		}
+	}
+	return pending
+}
+
+func (c *consumer) Close() {
+	c.admin.Close()
+	c.publisher.close()
+	c.brokers.close()
 }

@@ -8,8 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"chsink/source/internal/pace"
 )
 
@@ -21,46 +19,42 @@ const (
 	perTopic = time.Millisecond
 )
 
-// topicHistory is what this process has seen of a topic.
-type topicHistory struct {
-	id         [16]byte
-	partitions int
-	// original counts the partitions that were there when the process started.
-	// start_from applies only to those: all in a later one is new.
-	original int
-	// stale has the offsets committed for an earlier topic of this name. A commit
-	// that raced the deletion can have put one on the new topic.
-	stale map[int32]int64
-}
+// resizeRefreshes is how often the group's client is told to look at a topic that has grown.
+// It may first ask a broker that does not know yet.
+const resizeRefreshes = 3
 
-// manager does all of a session's work but fetching and the receiver's commits. In rounds, it
-// follows the cluster's layout, starts new partitions, mends lost positions and reports problems.
+// manager follows the cluster's layout, sets the session's other goroutines to work, and reports
+// their problems. It asks only what any broker can answer, so no single broker holds it up.
 // Its fields belong to Run's goroutine.
 type manager struct {
 	session *session
-	client  *kgo.Client
 	table   *partitionTable
+	history *history
 
-	history    map[string]*topicHistory // it outlives the session
-	subscribed map[string]bool          // the topics that the client has been told of
-	reported   map[string]string        // the text of each topic's last report
-	fetchers   map[int32]*fetcher       // by broker
+	starter  *starter
+	roster   *roster
+	fetchers map[int32]*fetcher // by broker
+	locators map[int32]*locator // by broker
+
+	reported     map[string]string // the text of each topic's last report
+	refreshesDue int               // of the group client's metadata
 }
 
 func newManager(s *session) *manager {
 	return &manager{
-		session: s, client: s.client, table: s.table, history: s.consumer.history,
-		subscribed: map[string]bool{}, reported: map[string]string{}, fetchers: map[int32]*fetcher{},
+		session: s, table: s.table, history: s.consumer.history, starter: newStarter(s), roster: newRoster(s),
+		fetchers: map[int32]*fetcher{}, locators: map[int32]*locator{}, reported: map[string]string{},
 	}
 }
 
 // run makes rounds until the session ends.
 func (m *manager) run() {
+	m.session.workers.Go(m.starter.run)
+	m.session.workers.Go(m.roster.run)
+
 	working := m.session.working
 	for working.Err() == nil {
-		ctx, cancel := context.WithTimeout(working, requestTimeout)
-		problems := m.round(ctx)
-		cancel()
+		problems := m.round(working)
 		if working.Err() != nil {
 			return
 		}
@@ -84,7 +78,12 @@ func pauseAfter(problems map[string]error) time.Duration {
 
 // report tells the receiver of each problem that has come, changed or gone.
 func (m *manager) report(problems map[string]error) {
-	maps.DeleteFunc(m.reported, func(topic, _ string) bool { return topic != "" && !m.subscribed[topic] })
+	topics := m.session.consumer.topics.all()
+	maps.DeleteFunc(m.reported, func(topic, _ string) bool {
+		_, subscribed := topics[topic]
+		return topic != "" && !subscribed
+	})
+
 	for topic, err := range problems {
 		text := "none"
 		if err != nil {
@@ -99,142 +98,108 @@ func (m *manager) report(problems map[string]error) {
 
 // round does the manager's work once. It returns the problem, or nil, of each topic and of the source as "".
 func (m *manager) round(ctx context.Context) map[string]error {
-	topics := m.subscribe()
-	layouts, err := describeTopics(ctx, m.client, topics...)
+	topics := m.session.consumer.topics.all()
+	m.history.keepOnly(topics)
+	layouts, err := m.session.consumer.brokers.describeTopics(ctx, slices.Collect(maps.Keys(topics))...)
 	if err != nil {
 		return map[string]error{"": err}
 	}
-	m.session.consumer.dismissFormerMember(ctx)
-	if err := m.follow(layouts); err != nil {
+	if err := m.followTopics(layouts); err != nil {
 		m.session.giveUp(err)
 		return nil
 	}
 
-	startErr := m.startNew(ctx, layouts)
-	epochErr := m.validateEpochs(ctx)
-	rangeErr := m.mendOutOfRange(ctx)
-	endErr := m.refreshEnds(ctx)
-
-	problems := map[string]error{"": cmp.Or(m.session.groupError(), startErr, epochErr, rangeErr, endErr)}
-	for name, layout := range layouts {
-		problems[name] = layout.err
-	}
-	m.table.mu.Lock()
-	defer m.table.mu.Unlock()
-	for _, p := range m.table.owned {
-		problems[p.topic] = cmp.Or(problems[p.topic], p.err)
-	}
-	m.resumeFetchingLocked(layouts)
-	return problems
+	m.followPartitions(layouts)
+	m.wakeWorkers()
+	return m.problems(layouts)
 }
 
-// resumeFetchingLocked lets suspended partitions be fetched again, and has a fetcher look at each.
-func (m *manager) resumeFetchingLocked(layouts map[string]topicLayout) {
+// followTopics takes in the layouts, and corrects them by what was known before. It fails if a
+// topic is no longer the one that the session began with.
+func (m *manager) followTopics(layouts map[string]topicLayout) (failure error) {
+	for name, layout := range layouts {
+		var change topicChange
+		layouts[name], change = m.history.follow(name, layout)
+		switch change {
+		case replaced:
+			failure = fmt.Errorf("topic %s was deleted and created again", name)
+		case resized:
+			m.refreshesDue = resizeRefreshes
+		}
+	}
+
+	if m.refreshesDue > 0 {
+		m.refreshesDue--
+		m.session.client.ForceMetadataRefresh() // the client rebalances when it sees new partitions
+	}
+	return failure
+}
+
+// followPartitions gives each partition its leader, lets the suspended ones be fetched again, and
+// starts the goroutines of brokers that have none.
+func (m *manager) followPartitions(layouts map[string]topicLayout) {
+	m.table.mu.Lock()
+	defer m.table.mu.Unlock()
 	now := time.Now()
 	for _, p := range m.table.owned {
-		if p.phase == suspended && layouts[p.topic].err == nil {
+		p.follow(layouts[p.topic])
+		if !p.described {
+			continue
+		}
+
+		if p.phase == suspended {
 			p.phase = active
 		}
 		if p.follower.until.Before(now) {
 			p.follower = follower{}
 		}
-		if broker := p.broker(); p.phase != unannounced && broker >= 0 && m.fetchers[broker] == nil {
-			m.fetchers[broker] = newFetcher(m.session, broker)
-			m.session.fetcherCount.Add(1)
-			m.session.workers.Go(m.fetchers[broker].run)
-		}
+		m.employ(p)
 	}
+}
 
+// employ sees to it that a partition's leader has a locator, and the broker to read it from a fetcher.
+func (m *manager) employ(p *partition) {
+	if broker := p.leader.broker; broker >= 0 && m.locators[broker] == nil {
+		m.locators[broker] = newLocator(m.session, broker)
+		m.session.workers.Go(m.locators[broker].run)
+	}
+	if broker := p.broker(); broker >= 0 && m.fetchers[broker] == nil {
+		m.fetchers[broker] = newFetcher(m.session, broker)
+		m.session.fetcherCount.Add(1)
+		m.session.workers.Go(m.fetchers[broker].run)
+	}
+}
+
+func (m *manager) wakeWorkers() {
+	m.starter.alarm.ring()
+	m.roster.alarm.ring()
+	for _, l := range m.locators {
+		l.alarm.ring()
+	}
 	for _, f := range m.fetchers {
 		f.alarm.ring()
 	}
 }
 
-// subscribe tells the client which topics have come and gone, and lists the present ones.
-func (m *manager) subscribe() []string {
-	topics := m.session.consumer.topics.all()
-	var added, removed []string
-	for name := range topics {
-		if !m.subscribed[name] {
-			added = append(added, name)
-			m.subscribed[name] = true
-		}
-	}
-	for name := range m.subscribed {
-		if _, kept := topics[name]; !kept {
-			removed = append(removed, name)
-			delete(m.subscribed, name)
-			delete(m.history, name)
-		}
-	}
-
-	m.client.PurgeTopicsFromConsuming(removed...)
-	m.client.AddConsumeTopics(added...)
-	return slices.Collect(maps.Keys(topics))
-}
-
-// follow takes in the cluster's layout. It fails if a topic is no longer the one
-// that the session began with.
-func (m *manager) follow(layouts map[string]topicLayout) (replaced error) {
+// problems gives each topic the error of its first partition that has one. So the report does not
+// change from round to round, and a topic on healthy brokers has none.
+func (m *manager) problems(layouts map[string]topicLayout) map[string]error {
 	m.table.mu.Lock()
 	defer m.table.mu.Unlock()
+	troubled := map[string]*partition{}
+	for _, p := range m.table.owned {
+		if first := troubled[p.topic]; p.problem() != nil && (first == nil || p.number < first.number) {
+			troubled[p.topic] = p
+		}
+	}
+
+	problems := map[string]error{"": cmp.Or(m.roster.explain(m.session.groupError()), m.starter.problem.get())}
 	for name, layout := range layouts {
-		h := m.history[name]
-		if h == nil {
-			h = &topicHistory{id: layout.id, partitions: len(layout.leaders), original: len(layout.leaders)}
-			m.history[name] = h
+		var ofPartition error
+		if p := troubled[name]; p != nil {
+			ofPartition = p.problem()
 		}
-		if layout.err != nil {
-			continue
-		}
-
-		if h.id != layout.id && h.partitions > 0 {
-			replaced = fmt.Errorf("topic %s was deleted and created again; reading it from its start", name)
-			h.original = 0
-			h.stale = m.confirmedLocked(name)
-		}
-		if h.partitions != len(layout.leaders) {
-			m.client.ForceMetadataRefresh() // the client rebalances when it sees them
-		}
-		h.id = layout.id
-		h.partitions = len(layout.leaders)
+		problems[name] = cmp.Or(layout.err, ofPartition, m.roster.sharers(name))
 	}
-
-	for _, p := range m.table.owned {
-		if l, ok := layouts[p.topic].leaders[p.number]; ok {
-			p.leader = l
-			if l.broker < 0 {
-				p.err = fmt.Errorf("partition %d of %s has no leader", p.number, p.topic)
-			}
-		}
-	}
-	return replaced
-}
-
-// confirmedLocked returns the confirmed offset of each announced partition of a topic.
-func (m *manager) confirmedLocked(topic string) map[int32]int64 {
-	offsets := map[int32]int64{}
-	for _, p := range m.table.owned {
-		if p.topic == topic && p.phase != unannounced {
-			offsets[p.number] = p.confirmed
-		}
-	}
-	return offsets
-}
-
-// refreshEnds keeps the lag true for partitions that are not being fetched.
-func (m *manager) refreshEnds(ctx context.Context) error {
-	idle := m.table.where(func(p *partition) bool {
-		return p.phase != unannounced && p.err == nil && time.Since(p.fetched) > 2*pollTime(len(m.table.owned))
-	})
-	ends, err := listOffsets(ctx, m.client, allAt(logEnd, idle))
-
-	m.table.mu.Lock()
-	defer m.table.mu.Unlock()
-	for _, p := range idle {
-		if end, ok := ends[p.partitionKey]; ok {
-			p.end = end
-		}
-	}
-	return err
+	return problems
 }

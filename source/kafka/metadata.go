@@ -7,40 +7,79 @@ import (
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// topicLayout is what the cluster says of a topic.
-type topicLayout struct {
-	id      [16]byte
-	leaders map[int32]leader
-	err     error
-}
+// topicID tells a topic from an earlier one of the same name. It is zero where the cluster has
+// no ids, and a topic gains one when its cluster is upgraded.
+type topicID [16]byte
 
-// idText spells a topic id as Kafka's tools do.
-func idText(id [16]byte) string {
-	if id == [16]byte{} {
+func (id topicID) known() bool { return id != topicID{} }
+
+// differsFrom reports whether two ids prove that their topics are not the same.
+func (id topicID) differsFrom(other topicID) bool { return id.known() && other.known() && id != other }
+
+// text spells the id as Kafka's tools do.
+func (id topicID) text() string {
+	if !id.known() {
 		return ""
 	}
 	return base64.RawURLEncoding.EncodeToString(id[:])
 }
 
-func describeTopics(ctx context.Context, client *kgo.Client, names ...string) (map[string]topicLayout, error) {
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics = []kmsg.MetadataRequestTopic{} // nil would ask for all
-	layouts := make(map[string]topicLayout, len(names))
-	for _, name := range names {
-		topic := kmsg.NewMetadataRequestTopic()
-		topic.Topic = &name
-		req.Topics = append(req.Topics, topic)
-	}
+// topicLayout is what the cluster says of a topic.
+type topicLayout struct {
+	id      topicID
+	leaders map[int32]leader
+	err     error
+}
 
-	resp, err := req.RequestWith(ctx, client)
+// saysWhetherItExists is false for an error that leaves that open, such as a missing permission.
+func (l topicLayout) saysWhetherItExists() bool { return l.err == nil || errors.Is(l.err, errNoTopic) }
+
+// places lists the topic's partitions with their leaders.
+func (l topicLayout) places(topic string) []place {
+	places := make([]place, 0, len(l.leaders))
+	for number, leader := range l.leaders {
+		places = append(places, place{partitionKey{topic, number}, leader})
+	}
+	return places
+}
+
+var errNoTopic = errors.New("it does not exist; create it, or mend the mapping's topic")
+
+// metadata asks any broker about the topics, or about all if they are nil.
+func (d *directory) metadata(ctx context.Context, topics []kmsg.MetadataRequestTopic) (*kmsg.MetadataResponse, error) {
+	resp, err := askAny(ctx, d, func(ctx context.Context, broker kmsg.Requestor) (*kmsg.MetadataResponse, error) {
+		req := kmsg.NewPtrMetadataRequest()
+		req.Topics = topics
+		resp, err := req.RequestWith(ctx, broker)
+		if err != nil {
+			return nil, err
+		}
+		return resp, kerr.ErrorForCode(resp.ErrorCode)
+	})
 	if err != nil {
 		return nil, unreachable(err)
 	}
 
+	d.learn(resp.Brokers)
+	return resp, nil
+}
+
+func (d *directory) describeTopics(ctx context.Context, names ...string) (map[string]topicLayout, error) {
+	topics := make([]kmsg.MetadataRequestTopic, len(names))
+	for i := range names {
+		topics[i].Topic = &names[i]
+	}
+	resp, err := d.metadata(ctx, topics)
+	if err != nil {
+		return nil, err
+	}
+
+	// Before version 9, which is Kafka 2.4, epochs are stale during a reassignment.
+	hasEpochs := resp.Version >= 9
+	layouts := make(map[string]topicLayout, len(names))
 	for _, topic := range resp.Topics {
 		err := kerr.ErrorForCode(topic.ErrorCode)
 		if topic.Topic == nil || errors.Is(err, kerr.UnknownTopicOrPartition) {
@@ -51,7 +90,11 @@ func describeTopics(ctx context.Context, client *kgo.Client, names ...string) (m
 			layout.err = fmt.Errorf("topic %s: %w", *topic.Topic, err)
 		}
 		for _, p := range topic.Partitions {
-			layout.leaders[p.Partition] = leader{broker: p.Leader, epoch: p.LeaderEpoch}
+			l := leader{broker: p.Leader, epoch: noEpoch}
+			if hasEpochs {
+				l.epoch = p.LeaderEpoch
+			}
+			layout.leaders[p.Partition] = l
 		}
 		layouts[*topic.Topic] = layout
 	}
@@ -64,62 +107,10 @@ func describeTopics(ctx context.Context, client *kgo.Client, names ...string) (m
 	return layouts, nil
 }
 
-var errNoTopic = errors.New("it does not exist; create it, or mend the mapping's topic")
-
-// The times that ListOffsets takes for the two ends of a log.
-const (
-	logEnd   = -1
-	logStart = -2
-)
-
-const readCommitted = 1
-
-// listOffsets finds, for each partition, the first offset at or after a time in
-// milliseconds, which is -1 if there is none. A partition that fails is left out.
-func listOffsets(ctx context.Context, client *kgo.Client, times map[partitionKey]int64) (map[partitionKey]int64, error) {
-	req := kmsg.NewPtrListOffsetsRequest()
-	req.IsolationLevel = readCommitted
-	byTopic := map[string][]kmsg.ListOffsetsRequestTopicPartition{}
-	for key, at := range times {
-		p := kmsg.NewListOffsetsRequestTopicPartition()
-		p.Partition = key.number
-		p.Timestamp = at
-		byTopic[key.topic] = append(byTopic[key.topic], p)
+func (d *directory) describeTopic(ctx context.Context, name string) (topicLayout, error) {
+	layouts, err := d.describeTopics(ctx, name)
+	if err != nil {
+		return topicLayout{}, err
 	}
-	for topic, partitions := range byTopic {
-		req.Topics = append(req.Topics, kmsg.ListOffsetsRequestTopic{Topic: topic, Partitions: partitions})
-	}
-
-	offsets := map[partitionKey]int64{}
-	if len(times) == 0 {
-		return offsets, nil
-	}
-
-	var failure error
-	for _, shard := range client.RequestSharded(ctx, req) {
-		resp, ok := shard.Resp.(*kmsg.ListOffsetsResponse)
-		if shard.Err != nil || !ok {
-			failure = fmt.Errorf("listing offsets: %w", shard.Err)
-			continue
-		}
-		for _, topic := range resp.Topics {
-			for _, p := range topic.Partitions {
-				if err := kerr.ErrorForCode(p.ErrorCode); err != nil {
-					failure = fmt.Errorf("listing offsets of %s, partition %d: %w", topic.Topic, p.Partition, err)
-				} else {
-					offsets[partitionKey{topic.Topic, p.Partition}] = p.Offset
-				}
-			}
-		}
-	}
-	return offsets, failure
-}
-
-// allAt asks for the same time on every partition.
-func allAt(at int64, partitions []*partition) map[partitionKey]int64 {
-	times := make(map[partitionKey]int64, len(partitions))
-	for _, p := range partitions {
-		times[p.partitionKey] = at
-	}
-	return times
+	return layouts[name], layouts[name].err
 }

@@ -1,6 +1,8 @@
 package kafka
 
 import (
+	"cmp"
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,14 +15,22 @@ type partitionKey struct {
 	number int32
 }
 
+func (k partitionKey) String() string { return fmt.Sprintf("partition %d of %s", k.number, k.topic) }
+
 // phase is how far a partition has come. It can be stopped in any of them.
 type phase int
 
 const (
-	// unannounced is a partition that the group has given us, and whose start is not known yet.
+	// unannounced is a partition that the group has given us. The starter reads its offset.
 	unannounced phase = iota
+	// unlocated is one without an offset. Its leader's locator finds where it begins.
+	unlocated
+	// starting is one that the starter or a locator is about to announce, or has just announced.
+	starting
 	// suspended is an announced partition that is left out of fetches until the manager's next round.
 	suspended
+	// outOfRange is an announced partition whose position the log lacks. Its leader's locator mends that.
+	outOfRange
 	// active is an announced partition that is fetched.
 	active
 )
@@ -40,28 +50,84 @@ type partition struct {
 
 	// The rest is guarded by the mutex of the partitionTable.
 	phase      phase
-	assignment *source.Assignment // nil while unannounced
-	err        error              // why it cannot be read
+	assignment *source.Assignment // nil until it is announced
+	beginning  beginning          // where it starts, if it has no offset
 
-	topicID  [16]byte
-	leader   leader
-	follower follower
+	// fetchErr is why its last fetch has failed, and locateErr why its locator's last question has.
+	fetchErr, locateErr error
+	fetchFailed         time.Time
+
+	// described says that the latest metadata has the partition.
+	described bool
+	topicID   topicID
+	leader    leader
+	// olderLeaders counts the latest answers that have named a leader of an older epoch.
+	olderLeaders int
+	follower     follower
 
 	next      int64  // the first offset not yet delivered
 	confirmed int64  // the group's offset
 	end       int64  // the last stable offset
-	intent    string // as the broker has it
-	batchOpen bool   // the receiver is at work on that intent
+	metadata  string // as the broker has it: an intent, a note or nothing
+	batchOpen bool   // the receiver is at work on an intent
 
-	fetched time.Time
-	served  uint64 // orders the partitions of a fetch, so that each gets a turn
+	endSeen time.Time // zero until the end has been learnt
+	served  uint64    // orders the partitions of a fetch, so that each gets a turn
 
 	epochs         []epochStart
 	validatedEpoch int32 // the leader epoch under which next is known to exist
 }
 
+// leader has a negative broker if the partition has none.
 type leader struct {
 	broker, epoch int32
+}
+
+// noEpoch stands for a leader epoch that is not known. Brokers do not check it.
+const noEpoch = -1
+
+func newPartition(key partitionKey) *partition {
+	return &partition{partitionKey: key, leader: leader{broker: -1, epoch: noEpoch}}
+}
+
+func (p *partition) announced() bool { return p.assignment != nil }
+
+// follow takes in its topic's layout. It keeps a leader that is newer than the layout's, unless
+// the cluster insists, as it does when its epochs have begun anew.
+func (p *partition) follow(layout topicLayout) {
+	l, listed := layout.leaders[p.number]
+	p.described = listed && layout.err == nil
+	if !p.described {
+		return
+	}
+	p.topicID = layout.id
+
+	if l.epoch != noEpoch && l.epoch < p.leader.epoch {
+		p.olderLeaders++
+		if p.olderLeaders < answersForOlderLeader {
+			return
+		}
+	}
+	p.olderLeaders = 0
+	p.leader = l
+}
+
+// problem is why the partition cannot be read, or nil.
+func (p *partition) problem() error {
+	if p.described && p.leader.broker < 0 {
+		return fmt.Errorf("%s has no leader", p.partitionKey)
+	}
+	return cmp.Or(p.fetchErr, p.locateErr)
+}
+
+// awaitsLocator reports whether the partition is not fetched until its leader has answered a question.
+func (p *partition) awaitsLocator() bool {
+	return !p.stopped.Load() && (p.phase == outOfRange || p.mayBeTruncated())
+}
+
+func (p *partition) setEnd(end int64) {
+	p.end = end
+	p.endSeen = time.Now()
 }
 
 // follower is a replica in our rack, to which the leader has sent us for a while.
@@ -84,9 +150,9 @@ type epochStart struct {
 	offset int64
 }
 
-// epochBefore is the epoch that wrote the message before offset, or -1.
+// epochBefore is the epoch that wrote the message before offset, or noEpoch.
 func (p *partition) epochBefore(offset int64) int32 {
-	epoch := int32(-1)
+	epoch := int32(noEpoch)
 	for _, e := range p.epochs {
 		if e.offset < offset {
 			epoch = e.epoch
@@ -105,9 +171,9 @@ func (p *partition) addEpochs(epochs []epochStart) {
 }
 
 // setConfirmed notes what the broker has stored, and forgets the epochs that ended before it.
-func (p *partition) setConfirmed(offset int64, intent string) {
+func (p *partition) setConfirmed(offset int64, metadata string) {
 	p.confirmed = offset
-	p.intent = intent
+	p.metadata = metadata
 	for len(p.epochs) > 1 && p.epochs[1].offset < offset {
 		p.epochs = p.epochs[1:]
 	}

@@ -3,7 +3,6 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -12,147 +11,205 @@ import (
 	"chsink/source"
 )
 
-// validateEpochs asks each new leader where the epoch last read has ended, and rewinds the
-// partitions that were read beyond that.
-func (m *manager) validateEpochs(ctx context.Context) error {
-	req, asked := m.epochRequest()
-	if len(asked) == 0 {
-		return nil
-	}
-	resp, failure := req.RequestWith(ctx, m.client)
-	if resp == nil {
-		return fmt.Errorf("asking for leader epochs: %w", failure)
-	}
+// This file has the locator's answers to a log that no longer leads to a partition's position.
 
-	for _, topic := range resp.Topics {
-		for _, answer := range topic.Partitions {
-			p := asked[partitionKey{topic.Topic, answer.Partition}]
-			if err := kerr.ErrorForCode(answer.ErrorCode); p == nil || err != nil {
-				failure = cmp.Or(failure, err)
-				continue
-			}
-
-			m.table.mu.Lock()
-			truncated := answer.EndOffset >= 0 && answer.EndOffset < p.next
-			if !truncated {
-				p.validatedEpoch = p.leader.epoch
-			}
-			m.table.mu.Unlock()
-			if truncated {
-				failure = cmp.Or(failure, m.rewind(ctx, p, answer.EndOffset))
-			}
-		}
-	}
-	return failure
+// epochQuestion asks a new leader where the epoch ends that wrote the last message read.
+type epochQuestion struct {
+	place
+	lastEpoch int32
+	next      int64
 }
 
-// epochRequest asks about every partition that may have been truncated.
-func (m *manager) epochRequest() (req *kmsg.OffsetForLeaderEpochRequest, asked map[partitionKey]*partition) {
-	asked = map[partitionKey]*partition{}
-	byTopic := map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition{}
-	m.table.mu.Lock()
-	defer m.table.mu.Unlock()
-	for _, p := range m.table.owned {
-		if p.phase == unannounced || p.stopped.Load() || !p.mayBeTruncated() {
-			continue
+// validateEpochs has a new leader vouch for each position, and rewinds the partitions that were
+// read beyond the point where its log parts from the old leader's.
+func (l *locator) validateEpochs(ctx context.Context) {
+	var questions []epochQuestion
+	doubtful := l.led(func(p *partition) bool {
+		if !p.announced() || p.stopped.Load() || !p.mayBeTruncated() {
+			return false
 		}
-		question := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
-		question.Partition = p.number
-		question.CurrentLeaderEpoch = p.leader.epoch
-		question.LeaderEpoch = p.epochBefore(p.next)
-		byTopic[p.topic] = append(byTopic[p.topic], question)
-		asked[p.partitionKey] = p
+		questions = append(questions, epochQuestion{place{p.partitionKey, p.leader}, p.epochBefore(p.next), p.next})
+		return true
+	})
+	if len(doubtful) == 0 {
+		return
 	}
 
-	req = kmsg.NewPtrOffsetForLeaderEpochRequest()
+	ends, err := l.askEpochEnds(ctx, questions)
+	for i, p := range doubtful {
+		end, answered := ends[p.partitionKey]
+		if !answered {
+			end.err = cmp.Or(err, errNoAnswer)
+		}
+		if truncated := l.noteEpochEnd(p, questions[i], end); truncated {
+			l.rewindToParting(ctx, p, end.offset)
+		}
+	}
+	l.session.managerAlarm.ring()
+}
+
+// askEpochEnds returns the end of each question's epoch, which is negative if the leader has no
+// record of that epoch. A service without this request is taken to have lost nothing.
+func (l *locator) askEpochEnds(ctx context.Context, questions []epochQuestion) (map[partitionKey]listedOffset, error) {
+	leader, err := l.brokers.lineTo(l.broker, locating)
+	if err != nil {
+		return nil, err
+	}
+	versions, err := versionsOf(ctx, leader)
+	if err != nil {
+		return nil, err
+	}
+
+	// Before version 3, only brokers were allowed to ask.
+	ends := make(map[partitionKey]listedOffset, len(questions))
+	if versions[kmsg.OffsetForLeaderEpoch] < 3 {
+		for _, question := range questions {
+			ends[question.partitionKey] = listedOffset{offset: question.next}
+		}
+		return ends, nil
+	}
+
+	resp, err := epochRequest(questions).RequestWith(ctx, leader)
+	if err != nil {
+		return nil, err
+	}
+	for _, topic := range resp.Topics {
+		for _, p := range topic.Partitions {
+			ends[partitionKey{topic.Topic, p.Partition}] = listedOffset{p.EndOffset, kerr.ErrorForCode(p.ErrorCode)}
+		}
+	}
+	return ends, nil
+}
+
+func epochRequest(questions []epochQuestion) *kmsg.OffsetForLeaderEpochRequest {
+	byTopic := map[string][]kmsg.OffsetForLeaderEpochRequestTopicPartition{}
+	for _, q := range questions {
+		p := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()
+		p.Partition = q.number
+		p.CurrentLeaderEpoch = q.leader.epoch
+		p.LeaderEpoch = q.lastEpoch
+		byTopic[q.topic] = append(byTopic[q.topic], p)
+	}
+
+	req := kmsg.NewPtrOffsetForLeaderEpochRequest()
 	for topic, partitions := range byTopic {
 		req.Topics = append(req.Topics, kmsg.OffsetForLeaderEpochRequestTopic{Topic: topic, Partitions: partitions})
 	}
-	return req, asked
+	return req
 }
 
-// mendOutOfRange moves positions that the log no longer has to its start, and
-// never to its end.
-func (m *manager) mendOutOfRange(ctx context.Context) error {
-	lost := m.table.where(func(p *partition) bool {
-		return p.phase == suspended && !p.stopped.Load() && errors.Is(p.err, kerr.OffsetOutOfRange)
-	})
-	starts, failure := listOffsets(ctx, m.client, allAt(logStart, lost))
-	ends, err := listOffsets(ctx, m.client, allAt(logEnd, lost))
+// noteEpochEnd takes in a leader's answer, and reports whether the partition was read beyond it.
+func (l *locator) noteEpochEnd(p *partition, asked epochQuestion, end listedOffset) (truncated bool) {
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
+	switch {
+	case p.leader != asked.leader || p.next != asked.next:
+		return false
+	case end.err != nil:
+		l.noteLocked(p, fmt.Errorf("asking broker %d for the leader epochs of %s: %w", l.broker, p.partitionKey, end.err))
+		return false
+	case end.offset < p.next:
+		return true
+	}
 
-	for _, p := range lost {
-		start, hasStart := starts[p.partitionKey]
-		end, hasEnd := ends[p.partitionKey]
-		m.table.mu.Lock()
+	l.noteLocked(p, nil)
+	p.validatedEpoch = p.leader.epoch
+	return false
+}
+
+// rewindToParting goes back to where the logs part, or to the start if the leader cannot say.
+func (l *locator) rewindToParting(ctx context.Context, p *partition, parting int64) {
+	if parting < 0 {
+		log, found := l.findExtents(ctx, []*partition{p}, at(logStart))[p]
+		if !found {
+			return
+		}
+		parting = log.found
+	}
+
+	l.table.mu.Lock()
+	next := p.next
+	if parting >= next {
+		p.epochs = nil // retention has deleted all that was in doubt
+	}
+	l.table.mu.Unlock()
+	if parting < next {
+		l.rewind(ctx, p, next, parting)
+	}
+}
+
+// mendOutOfRange moves positions that the log no longer has to its start, and never to its end.
+func (l *locator) mendOutOfRange(ctx context.Context) {
+	lost := l.led(func(p *partition) bool { return p.phase == outOfRange && !p.stopped.Load() })
+
+	for p, log := range l.findExtents(ctx, lost, at(logStart)) {
+		l.table.mu.Lock()
 		next := p.next
-		m.table.mu.Unlock()
+		l.table.mu.Unlock()
 
 		switch {
-		case hasStart && next < start:
-			m.skip(p, next, start)
-		case hasStart && hasEnd && next > end:
-			failure = cmp.Or(failure, m.rewind(ctx, p, start))
+		case next < log.found:
+			l.skip(p, next, log.found)
+		case next > log.end:
+			l.rewind(ctx, p, next, log.found)
+		default:
+			l.failed = true // the two answers disagree, so the next try waits
 		}
+
+		l.table.mu.Lock()
+		p.phase = suspended
+		l.table.mu.Unlock()
+		l.session.managerAlarm.ring()
 	}
-	return cmp.Or(failure, err)
 }
 
 // skip passes over messages that retention has deleted.
-func (m *manager) skip(p *partition, from, to int64) {
+func (l *locator) skip(p *partition, from, to int64) {
 	p.delivering.Lock()
 	defer p.delivering.Unlock()
-	goOn := m.reportLostLocked(p, from, to)
+	goOn := l.reportLostLocked(p, from, to)
 	if !goOn {
 		return
 	}
 
 	gap := &source.Chunk{Assignment: p.assignment, Start: source.Position(from), End: source.Position(to), Release: func() {}}
-	m.session.receiver.Deliver(gap)
+	l.session.receiver.Deliver(gap)
 
-	m.table.mu.Lock()
-	defer m.table.mu.Unlock()
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
 	p.next = to
 	p.epochs = nil
 }
 
-// reportLostLocked asks the receiver whether to read on from another position. Without its
-// consent the partition is read no further. The caller holds p.delivering, which keeps a
-// partition that is not stopped yet from being revoked.
-func (m *manager) reportLostLocked(p *partition, from, to int64) (goOn bool) {
-	if p.stopped.Load() {
-		return false
-	}
-	goOn = m.session.receiver.Lost(p.assignment, source.Position(from), source.Position(to))
-	if !goOn {
-		p.stopped.Store(true)
-	}
-
-	m.table.mu.Lock()
-	defer m.table.mu.Unlock()
-	p.err = nil
-	return goOn
+// reportLostLocked asks the receiver whether to read on from another position, unless the partition
+// has moved on from the lost one. The caller holds p.delivering.
+func (l *locator) reportLostLocked(p *partition, from, to int64) (goOn bool) {
+	l.table.mu.Lock()
+	moved := p.next != from
+	p.fetchErr = nil
+	l.table.mu.Unlock()
+	return !moved && l.session.handover.askLocked(p, source.Position(from), source.Position(to))
 }
 
 // rewind goes back in a log that has been cut short. Positions only grow along
 // an assignment, so it stores the new one and starts a new session.
-func (m *manager) rewind(ctx context.Context, p *partition, to int64) error {
+func (l *locator) rewind(ctx context.Context, p *partition, from, to int64) {
 	p.delivering.Lock()
-	m.table.mu.Lock()
-	from := p.next
-	m.table.mu.Unlock()
-	goOn := m.reportLostLocked(p, from, to)
+	goOn := l.reportLostLocked(p, from, to)
 	p.delivering.Unlock()
 	if !goOn {
-		return nil
+		return
 	}
 
-	m.session.handover.flush(ctx, m.table.all())
-	m.table.mu.Lock()
+	l.session.handover.flush(ctx, l.table.all())
+	l.table.mu.Lock()
 	to = min(to, p.confirmed)
 	p.epochs = nil
-	m.table.mu.Unlock()
+	l.table.mu.Unlock()
 
-	err := m.session.committer.commit(ctx, "", []commit{{Partition: p, Position: to}})
-	m.session.giveUp(fmt.Errorf("partition %d of %s no longer reaches offset %d; reading on from %d", p.number, p.topic, from, to))
-	return err
+	why := fmt.Errorf("%s no longer reaches offset %d; reading on from %d", p.partitionKey, from, to)
+	if err := l.session.committer.commit(ctx, "", []commit{{Partition: p, Position: to}}); err != nil {
+		why = fmt.Errorf("%s no longer reaches offset %d: %w", p.partitionKey, from, err)
+	}
+	l.session.giveUp(why)
 }

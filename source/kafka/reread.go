@@ -4,12 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"strconv"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -17,155 +14,178 @@ import (
 	"chsink/source/internal/pace"
 )
 
-func (c *consumer) describe(ctx context.Context, topic string) (topicLayout, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	layouts, err := describeTopics(ctx, c.reader, topic)
-	if err != nil {
-		return topicLayout{}, err
-	}
-	return layouts[topic], layouts[topic].err
+const (
+	// rereadPatience is how long a reread asks again for the same offset. Its caller would have to
+	// start the whole batch anew. A quota is waited out for longer, as it always ends.
+	rereadPatience    = 15 * time.Second
+	throttledPatience = 5 * time.Minute
+	// longestRereadWait bounds the wait that a fetch asks for. It grows with each empty answer, as
+	// some brokers read from remote storage only for as long as that.
+	longestRereadWait = 8 * time.Second
+	rereadPause       = 100 * time.Millisecond
+)
+
+var (
+	errThrottled = errors.New("the broker's quota for this client allows no more; raise its consumer_byte_rate")
+	errNoData    = errors.New("the broker does not offer that offset yet")
+)
+
+// reread is one pass over a range of a partition, outside the group.
+type reread struct {
+	consumer  *consumer
+	partition *source.Partition
+	each      func(*source.Chunk) error
+	// target has the next offset to read.
+	target fetchTarget
+	end    int64
+	// located says that broker, and the target's id and epoch, are as good as is known.
+	located bool
+	broker  int32
+
+	wait    time.Duration
+	deleted int64
 }
+
+// finalError is an error that asking again would not end.
+type finalError struct{ error }
 
 func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end source.Position, each func(*source.Chunk) error) (int64, error) {
 	number, err := strconv.ParseInt(p.Name, 10, 32)
 	if err != nil {
 		return 0, fmt.Errorf("%q is no Kafka partition", p.Name)
 	}
-	layout, err := c.describe(ctx, p.Topic)
-	if err != nil {
-		return 0, err
-	}
-	if idText(layout.id) != p.TopicID {
-		return 0, fmt.Errorf("topic %s was deleted and created again", p.Topic)
+	r := &reread{
+		consumer: c, partition: p, each: each, end: int64(end), wait: longPoll,
+		target: fetchTarget{partitionKey: partitionKey{p.Topic, int32(number)}, offset: int64(start)},
 	}
 
-	l := layout.leaders[int32(number)]
-	target := fetchTarget{partitionKey{p.Topic, int32(number)}, layout.id, l.epoch, int64(start)}
-	var deleted int64
-	for target.offset < int64(end) {
-		answer, err := c.fetchOne(ctx, l.broker, target)
-		if errors.Is(err, kerr.OffsetOutOfRange) {
-			next, err := c.afterGap(ctx, target, int64(end))
-			if err != nil {
-				return 0, err
-			}
-			deleted = deleted + next - target.offset
-			target.offset = next
-			continue
-		} else if err != nil {
+	for r.target.offset < r.end {
+		if err := r.advance(ctx); err != nil {
 			return 0, err
 		}
-
-		u := c.newUnpacker(p, target.offset)
-		var failure error
-		u.end = int64(end)
-		u.emit = func(chunk *source.Chunk) bool {
-			failure = each(chunk)
-			return failure == nil
-		}
-		if _, err := u.unpack(newBatches(answer, l.epoch)); err != nil || failure != nil {
-			return 0, errors.Join(failure, err)
-		}
-		if u.emitted == target.offset {
-			return 0, fmt.Errorf("partition %s of %s does not offer offset %d yet", p.Name, p.Topic, target.offset)
-		}
-		target.offset = u.emitted
 	}
-	return deleted, nil
+	return r.deleted, nil
 }
 
-// afterGap is the next offset of a range that the log still has, or its end.
-func (c *consumer) afterGap(ctx context.Context, target fetchTarget, end int64) (int64, error) {
-	starts, err := listOffsets(ctx, c.reader, map[partitionKey]int64{target.partitionKey: logStart})
-	if start := starts[target.partitionKey]; start > target.offset {
-		return min(start, end), err
-	}
-	return end, err
-}
+// advance asks at one offset until something of the range has come, or its patience has run out.
+func (r *reread) advance(ctx context.Context) error {
+	began := time.Now()
+	lastHope := began
+	for {
+		err := r.tryOnce(ctx)
+		if final, ok := errors.AsType[finalError](err); ok {
+			return final.error
+		}
+		if err == nil {
+			return nil
+		}
 
-func (c *consumer) fetchOne(ctx context.Context, broker int32, target fetchTarget) (*kmsg.FetchResponseTopicPartition, error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
-	defer cancel()
-	resp, err := fetchRequest([]fetchTarget{target}, 1<<20, 0).RequestWith(ctx, c.reader.Broker(int(broker)))
-	if err == nil {
-		err = kerr.ErrorForCode(resp.ErrorCode)
-	}
-	if err == nil && (len(resp.Topics) != 1 || len(resp.Topics[0].Partitions) != 1) {
-		err = errors.New("the broker's answer lacks the partition")
-	}
-	if err == nil {
-		answer := &resp.Topics[0].Partitions[0]
-		if err = kerr.ErrorForCode(answer.ErrorCode); err == nil {
-			return answer, nil
+		if errors.Is(err, errThrottled) {
+			lastHope = time.Now()
+		} else {
+			r.located = false
+		}
+		exhausted := time.Since(lastHope) > rereadPatience || time.Since(began) > throttledPatience
+		if exhausted || isRefusal(err) || !pace.Wait(ctx, rereadPause) {
+			return fmt.Errorf("reading offset %d of %s again: %w", r.target.offset, r.target.partitionKey, err)
 		}
 	}
-	return nil, fmt.Errorf("fetching partition %d of %s: %w", target.number, target.topic, err)
 }
 
-// bounds lists the first and the last stable offset of every partition.
-func (c *consumer) bounds(ctx context.Context, topic string, layout topicLayout) (starts, ends map[partitionKey]int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	var partitions []*partition
-	for number := range layout.leaders {
-		partitions = append(partitions, &partition{partitionKey: partitionKey{topic, number}})
-	}
-	if starts, err = listOffsets(ctx, c.reader, allAt(logStart, partitions)); err == nil {
-		ends, err = listOffsets(ctx, c.reader, allAt(logEnd, partitions))
-	}
-	return starts, ends, err
+// isRefusal reports whether the broker has given an error that does not pass by itself.
+func isRefusal(err error) bool {
+	refusal, ok := errors.AsType[*kerr.Error](err)
+	return ok && !refusal.Retriable && !errors.Is(err, kerr.OffsetOutOfRange)
 }
 
-func (c *consumer) Sample(ctx context.Context, topic string, limit int, each func(*source.Chunk) error) error {
-	layout, err := c.describe(ctx, topic)
-	if err != nil {
-		return err
-	}
-	starts, ends, err := c.bounds(ctx, topic, layout)
-	if err != nil {
-		return err
-	}
-	maps.DeleteFunc(ends, func(key partitionKey, end int64) bool { return end <= starts[key] })
-	keys := slices.SortedFunc(maps.Keys(ends), func(a, b partitionKey) int { return int(a.number - b.number) })
-	for _, key := range keys[:min(len(keys), limit)] {
-		// More than its share, as the last offset may be a transaction's marker.
-		start := max(starts[key], ends[key]-int64(limit/len(keys))-2)
-		p := &source.Partition{Topic: topic, TopicID: idText(layout.id), Name: strconv.Itoa(int(key.number))}
-		if _, err := c.Reread(ctx, p, source.Position(start), source.Position(ends[key]), each); err != nil {
+func (r *reread) tryOnce(ctx context.Context) error {
+	if !r.located {
+		if err := r.locate(ctx); err != nil {
 			return err
 		}
 	}
+
+	answer, err := r.consumer.brokers.fetchOne(ctx, r.broker, r.target, r.wait)
+	if errors.Is(err, kerr.OffsetOutOfRange) {
+		return r.passGap(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	return r.unpack(answer)
+}
+
+// locate finds the partition's present leader.
+func (r *reread) locate(ctx context.Context) error {
+	layout, err := r.consumer.brokers.describeTopic(ctx, r.partition.Topic)
+	if err != nil {
+		return err
+	}
+	if layout.id.known() && r.partition.TopicID != "" && layout.id.text() != r.partition.TopicID {
+		return finalError{fmt.Errorf("topic %s was deleted and created again", r.partition.Topic)}
+	}
+	l, found := layout.leaders[r.target.number]
+	if !found {
+		return kerr.UnknownTopicOrPartition
+	}
+
+	r.located = true
+	r.broker = l.broker
+	r.target.epoch = l.epoch
+	r.target.topicID = layout.id
 	return nil
 }
 
-func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
-	layout, err := c.describe(ctx, topic)
-	if err != nil {
-		return 0, err
-	}
-	_, ends, err := c.bounds(ctx, topic, layout)
-	if err != nil {
-		return 0, err
-	}
-
-	// Describing a topic and reading it are separate permissions.
-	key := partitionKey{topic, 0}
-	if _, err := c.fetchOne(ctx, layout.leaders[0].broker, fetchTarget{key, layout.id, -1, ends[key]}); err != nil {
-		return 0, err
+// passGap moves on to the next offset of the range that the log still has, or to the range's end.
+func (r *reread) passGap(ctx context.Context) error {
+	here := place{r.target.partitionKey, leader{r.broker, r.target.epoch}}
+	log := r.consumer.brokers.findExtents(ctx, []place{here}, at(logStart))[here.partitionKey]
+	next := r.end
+	switch {
+	case log.err != nil:
+		return log.err
+	case log.found > r.target.offset:
+		next = min(log.found, r.end)
+	case log.end > r.target.offset:
+		return kerr.OffsetOutOfRange // the log has the offset by now
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for {
-		_, err := kadm.NewClient(c.reader).FetchOffsets(ctx, c.cfg.Group)
-		if err == nil || errors.Is(err, kerr.GroupIDNotFound) {
-			return len(layout.leaders), nil
-		}
-		// A new cluster makes its coordinator on the first such request.
-		pace.Wait(ctx, 200*time.Millisecond)
-		if !kerr.IsRetriable(err) || ctx.Err() != nil {
-			return 0, fmt.Errorf("group %s: %w", c.cfg.Group, err)
-		}
+	r.deleted += next - r.target.offset
+	r.target.offset = next
+	return nil
+}
+
+func (r *reread) unpack(answer *kmsg.FetchResponseTopicPartition) error {
+	var failure error
+	u := r.consumer.newUnpacker(r.partition, r.target.offset)
+	u.end = r.end
+	u.emit = func(chunk *source.Chunk) bool {
+		failure = r.each(chunk)
+		return failure == nil
 	}
+	if _, err := u.unpack(newBatches(answer, r.target.epoch)); err != nil || failure != nil {
+		return finalError{errors.Join(failure, err)}
+	}
+
+	if u.emitted == r.target.offset {
+		r.wait = min(2*r.wait, longestRereadWait)
+		return errNoData
+	}
+	r.target.offset = u.emitted
+	return nil
+}
+
+// fetchOne makes one fetch for one partition, on a connection where no long poll stands in the way.
+func (d *directory) fetchOne(ctx context.Context, broker int32, target fetchTarget, wait time.Duration) (*kmsg.FetchResponseTopicPartition, error) {
+	resp, err := d.fetch(ctx, broker, rereading, fetchRequest([]fetchTarget{target}, 1<<20, wait))
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("broker %d: %w", broker, err)
+	case len(resp.Topics) == 1 && len(resp.Topics[0].Partitions) == 1:
+		answer := &resp.Topics[0].Partitions[0]
+		return answer, kerr.ErrorForCode(answer.ErrorCode)
+	case resp.ThrottleMillis > 0:
+		return nil, errThrottled // the client waits that long before its next request
+	}
+	return nil, errNoAnswer
 }

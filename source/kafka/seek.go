@@ -1,36 +1,14 @@
 package kafka
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
 	"chsink/internal/fence"
 	"chsink/source"
 )
-
-func (c *consumer) Members(ctx context.Context) (self string, all []string, err error) {
-	if s := c.session.Load(); s != nil {
-		self, _ = s.client.GroupMetadata()
-	}
-	groups, err := kadm.NewClient(c.reader).DescribeGroups(ctx, c.cfg.Group)
-	if err = cmp.Or(err, groups.Error()); err != nil {
-		return "", nil, fmt.Errorf("group %s: %w", c.cfg.Group, err)
-	}
-
-	for _, member := range groups[c.cfg.Group].Members {
-		name := member.MemberID + " at " + member.ClientHost
-		all = append(all, name)
-		if member.MemberID == self {
-			self = name
-		}
-	}
-	return self, all, nil
-}
 
 func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, to source.Target) ([]source.Position, error) {
 	s := c.session.Load()
@@ -60,19 +38,20 @@ func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, t
 
 // locate finds the target's offset in each partition.
 func (s *session) locate(ctx context.Context, partitions []*partition, to source.Target) (commits []commit, err error) {
-	ends, endErr := listOffsets(ctx, s.client, allAt(logEnd, partitions))
-	starts, err := listOffsets(ctx, s.client, allAt(timeOf(to.Start), partitions))
-
+	logs := s.consumer.brokers.findExtents(ctx, s.table.placesOf(partitions), at(timeOf(to.Start)))
 	for _, p := range partitions {
-		offset, end := starts[p.partitionKey], ends[p.partitionKey]
+		log := logs[p.partitionKey]
+		if log.err != nil {
+			return nil, log.err
+		}
+
+		offset := log.found
 		if to.Offset != nil {
-			offset = min(max(*to.Offset, offset), end)
-		} else if offset < 0 {
-			offset = end
+			offset = min(max(*to.Offset, offset), log.end)
 		}
 		commits = append(commits, commit{Partition: p, Position: offset})
 	}
-	return commits, cmp.Or(endErr, err)
+	return commits, nil
 }
 
 // moveTo stores the new offsets of stopped partitions, unless one of them has an open batch.
@@ -84,9 +63,8 @@ func (s *session) moveTo(ctx context.Context, commits []commit) error {
 	}
 	s.table.mu.Unlock()
 	if open >= 0 {
-		p := commits[open].Partition
-		return fmt.Errorf("partition %d of %s has a batch that may be half written; it must be closed first, so mend what holds the mapping up",
-			p.number, p.topic)
+		return fmt.Errorf("%s has a batch that may be half written; it must be closed first, so mend what holds the mapping up",
+			commits[open].Partition.partitionKey)
 	}
 
 	err := s.committer.commit(ctx, "", commits)

@@ -16,15 +16,16 @@ import (
 const (
 	rebalanceTimeout = 60 * time.Second
 	revokeTimeout    = 45 * time.Second
-	requestTimeout   = 10 * time.Second
-	leaveTimeout     = 2 * time.Second
+	// longestHeartbeat is how late a member may hear of a rebalance.
+	longestHeartbeat = 3 * time.Second
 )
 
 // session is one membership of the group, under one member id. Ending it and
 // starting another is the remedy for every doubt about what the broker holds.
 //
-// Run's goroutine owns it and runs its manager. Beside that there is a fetcher for each broker,
-// the client's callbacks, and whoever calls the source's methods. They lock in this order:
+// Run's goroutine owns it and runs its manager. Beside that there are a starter, a roster, a
+// fetcher and a locator for each broker, the client's callbacks, and whoever calls the source's
+// methods. They lock in this order:
 //
 //  1. committer.inFlight
 //  2. handover.mu
@@ -33,11 +34,12 @@ const (
 type session struct {
 	consumer *consumer
 	receiver source.Receiver
-	client   *kgo.Client
+	client   *kgo.Client // keeps the membership
 
 	table     *partitionTable
 	handover  *handover
 	committer *committer
+	standing  *standing
 
 	// running ends with Run's context, and working also when the session is given up.
 	running, working context.Context
@@ -51,32 +53,20 @@ type session struct {
 	groupFailure atomic.Pointer[kgo.ErrGroupSession]
 }
 
-// alarm wakes one goroutine. A ring while that is awake is kept for its next wait.
-type alarm chan struct{}
-
-func newAlarm() alarm { return make(alarm, 1) }
-
-func (a alarm) ring() {
-	select {
-	case a <- struct{}{}:
-	default:
-	}
-}
-
 func newSession(ctx context.Context, c *consumer, r source.Receiver) (*session, error) {
-	s := &session{consumer: c, receiver: r, table: newPartitionTable(), running: ctx, managerAlarm: newAlarm()}
+	s := &session{consumer: c, receiver: r, table: newPartitionTable(), standing: newStanding(), running: ctx, managerAlarm: newAlarm()}
 	s.handover = &handover{receiver: r, table: s.table, topics: &c.topics}
 	s.working, s.stopWork = context.WithCancel(ctx)
 	clientCtx, cutClient := context.WithCancel(context.WithoutCancel(ctx))
 	s.cutClient = cutClient
 
 	var err error
-	if s.client, err = c.newClient(s.groupOptions(clientCtx)...); err != nil {
+	if s.client, err = c.newClusterClient(s.groupOptions(clientCtx)...); err != nil {
 		s.stopWork()
 		s.cutClient()
 		return nil, err
 	}
-	s.committer = newCommitter(c.cfg, s.client, s.table, s.giveUp)
+	s.committer = newCommitter(s)
 	return s, nil
 }
 
@@ -87,7 +77,7 @@ func (s *session) groupOptions(clientCtx context.Context) []kgo.Opt {
 		kgo.WithContext(clientCtx),
 		kgo.ConsumerGroup(cfg.Group),
 		kgo.SessionTimeout(cfg.SessionTimeout),
-		kgo.HeartbeatInterval(cfg.SessionTimeout / 3),
+		kgo.HeartbeatInterval(min(cfg.SessionTimeout/3, longestHeartbeat)),
 		kgo.RebalanceTimeout(rebalanceTimeout),
 		kgo.DisableAutoCommit(),
 		kgo.OnPartitionsAssigned(s.onAssigned),
@@ -107,6 +97,7 @@ func (s *session) groupOptions(clientCtx context.Context) []kgo.Opt {
 func (s *session) onAssigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
 	s.groupFailure.Store(nil)
 	s.table.add(added)
+	s.standing.rebalanced()
 	s.managerAlarm.ring()
 }
 
@@ -119,12 +110,14 @@ func (s *session) onRevoked(ctx context.Context, _ *kgo.Client, gone map[string]
 }
 
 func (s *session) onLost(_ context.Context, _ *kgo.Client, gone map[string][]int32) {
+	s.standing.lost()
 	s.handover.drop(gone)
 }
 
-// run reads until Run's context ends or the session is given up, and then leaves the group.
+// run reads until Run's context ends or the session is given up.
 func (s *session) run() {
 	s.workers.Go(s.watchGroup)
+	s.workers.Go(func() { s.consumer.former.dismissAll(s.working) })
 	newManager(s).run()
 	s.workers.Wait()
 
@@ -132,23 +125,44 @@ func (s *session) run() {
 		s.handover.flush(context.WithoutCancel(s.running), s.table.all())
 	}
 	s.handover.drop(nil)
-	s.leaveGroup()
+	s.closeClient()
 }
 
-// leaveGroup closes the client, and has the member dismissed over another connection. The
-// client's own leave would first wait for a join in flight, which can take a whole rebalance.
-func (s *session) leaveGroup() {
+// closeClient leaves the member to be dismissed over another connection. The client's own leave
+// would first wait for a join in flight, which can take a whole rebalance.
+func (s *session) closeClient() {
 	s.cutClient()
 	s.client.Close()
 	s.handover.drop(nil) // a last join may have ended meanwhile
 
 	// A static member stays in the group, so that its restart causes no rebalance.
 	if member, _ := s.client.GroupMetadata(); member != "" && s.consumer.cfg.InstanceID == "" {
-		s.consumer.formerMember = member
+		s.consumer.former.add(member)
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.running), leaveTimeout)
-	defer cancel()
-	s.consumer.dismissFormerMember(ctx)
+}
+
+// begin announces a partition and lets it be fetched. If its offset has replaced one that was
+// gone, the receiver is asked first, and the note that says so is erased once it agrees.
+func (s *session) begin(ctx context.Context, p *partition, stored storedOffset) {
+	announced := s.handover.announce(p, stored)
+	if !announced {
+		return
+	}
+
+	if explainReset(stored.metadata) != "" {
+		p.delivering.Lock()
+		goOn := s.handover.askLocked(p, source.Gone, source.Position(stored.offset))
+		p.delivering.Unlock()
+		if goOn {
+			// If this fails, the first confirmation erases the note.
+			_ = s.committer.commitMarks(ctx, "", []source.Mark{{Assignment: p.assignment, Position: source.Position(stored.offset)}})
+		}
+	}
+
+	s.table.mu.Lock()
+	defer s.table.mu.Unlock()
+	p.phase = suspended
+	s.consumer.history.noteOwn(p.partitionKey, p.topicID, p.confirmed)
 }
 
 // giveUp revokes everything at once, and has Run join the group anew.

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"sync/atomic"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"chsink/source"
 )
 
@@ -50,11 +48,9 @@ func (s *topicSet) release(names []string) {
 }
 
 func (c *consumer) Topics(ctx context.Context) (names []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	resp, err := kmsg.NewPtrMetadataRequest().RequestWith(ctx, c.reader)
+	resp, err := c.brokers.metadata(ctx, nil)
 	if err != nil {
-		return nil, unreachable(err)
+		return nil, err
 	}
 
 	for _, topic := range resp.Topics {

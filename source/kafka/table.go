@@ -27,7 +27,7 @@ func (t *partitionTable) add(named map[string][]int32) {
 	for topic, numbers := range named {
 		for _, number := range numbers {
 			if key := (partitionKey{topic, number}); t.owned[key] == nil {
-				t.owned[key] = &partition{partitionKey: key}
+				t.owned[key] = newPartition(key)
 			}
 		}
 	}
@@ -42,7 +42,7 @@ func (t *partitionTable) remove(partitions []*partition, keep bool) {
 		switch {
 		case t.owned[p.partitionKey] != p: // it was removed before
 		case keep:
-			t.owned[p.partitionKey] = &partition{partitionKey: p.partitionKey}
+			t.owned[p.partitionKey] = newPartition(p.partitionKey)
 		default:
 			delete(t.owned, p.partitionKey)
 		}
@@ -111,12 +111,39 @@ func (t *partitionTable) assignmentsOf(partitions []*partition) (assignments []*
 	return assignments
 }
 
+// placesOf returns each partition with its present leader.
+func (t *partitionTable) placesOf(partitions []*partition) []place {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	places := make([]place, len(partitions))
+	for i, p := range partitions {
+		places[i] = place{p.partitionKey, p.leader}
+	}
+	return places
+}
+
+// firstUnannounced returns, by topic, the first partition that the receiver has not been told of.
+func (t *partitionTable) firstUnannounced() map[string]partitionKey {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	firsts := map[string]partitionKey{}
+	for key, p := range t.owned {
+		if first, found := firsts[key.topic]; !p.announced() && (!found || key.number < first.number) {
+			firsts[key.topic] = key
+		}
+	}
+	return firsts
+}
+
 func (t *partitionTable) lags() []source.Lag {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	lags := make([]source.Lag, 0, len(t.assigned))
 	for a, p := range t.assigned {
-		lags = append(lags, source.Lag{Assignment: a, Confirmed: source.Position(p.confirmed), Messages: max(p.end-p.confirmed, 0)})
+		lags = append(lags, source.Lag{
+			Assignment: a, Confirmed: source.Position(p.confirmed), Messages: max(p.end-p.confirmed, 0),
+			Unknown: p.endSeen.IsZero() || p.problem() != nil,
+		})
 	}
 	return lags
 }

@@ -69,14 +69,15 @@ func (l line) Request(ctx context.Context, req kmsg.Request) (kmsg.Response, err
 	if req.Key() == kmsg.Fetch.Int16() {
 		timeout = fetchTimeout
 	}
-	limited, cancel := context.WithTimeout(ctx, timeout)
+	deadline := time.Now().Add(timeout)
+	limited, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 
 	resp, err := client.SeedBrokers()[0].Request(limited, req)
 	switch {
 	case err == nil || ctx.Err() != nil:
 		return resp, err
-	case limited.Err() != nil:
+	case time.Now().After(deadline):
 		l.node.hangUp(l.purpose) // or the next request would wait behind this one
 		return nil, fmt.Errorf("the broker at %s has not answered in %v", l.node.address, timeout)
 	case errors.Is(err, kgo.ErrClientClosed):

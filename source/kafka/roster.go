@@ -4,67 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
-	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"chsink/source"
 	"chsink/source/internal/pace"
 )
-
-// groupMember is a member as the coordinator describes it.
-type groupMember struct {
-	id, clientID, host string
-	// topics are those of which it has partitions.
-	topics []string
-}
-
-func (m groupMember) name() string { return m.id + " at " + m.host }
-
-func (m groupMember) foreign() bool { return m.clientID != clientID }
-
-// describeGroup lists a group's members. Unless it is settled, their topics may be missing.
-func describeGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember, settled bool, err error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	groups, err := kadm.NewClient(client).DescribeGroups(ctx, group)
-	err = cmp.Or(err, groups.Error())
-	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && groups[group].State == "Dead" {
-		return describeNewProtocolGroup(ctx, client, group), true, nil
-	}
-	if err != nil {
-		return nil, false, fmt.Errorf("group %s: %w", group, err)
-	}
-
-	for _, described := range groups[group].Members {
-		member := groupMember{id: described.MemberID, clientID: described.ClientID, host: described.ClientHost}
-		if assigned, ok := described.Assigned.AsConsumer(); ok {
-			for _, topic := range assigned.Topics {
-				if len(topic.Partitions) > 0 {
-					member.topics = append(member.topics, topic.Topic)
-				}
-			}
-		}
-		members = append(members, member)
-	}
-	return members, groups[group].State == "Stable", nil
-}
-
-// describeNewProtocolGroup lists the members of a group that the classic request does not know,
-// as it uses the protocol of Kafka 4. An error means that there is no such group either.
-func describeNewProtocolGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember) {
-	groups, _ := kadm.NewClient(client).DescribeConsumerGroups(ctx, group)
-	for _, described := range groups[group].Members {
-		members = append(members, groupMember{
-			id: described.MemberID, clientID: described.ClientID, host: described.ClientHost, topics: described.TargetAssignment.Topics(),
-		})
-	}
-	return members
-}
 
 func (c *consumer) Members(ctx context.Context) (self string, all []string, err error) {
 	if s := c.session.Load(); s != nil {

@@ -3,13 +3,9 @@ package kafka
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"chsink/source/internal/pace"
 )
@@ -120,20 +116,4 @@ func (s *starter) start(ctx context.Context, p *partition, stored kadm.OffsetRes
 	p.phase = unlocated
 	p.beginning = beginning
 	return nil
-}
-
-// fetchOffsets reads all of a group's offsets. It waits for a coordinator that is not ready: a new
-// cluster makes one on the first such request.
-func fetchOffsets(ctx context.Context, client *kgo.Client, group string) (kadm.OffsetResponses, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	for {
-		stored, err := kadm.NewClient(client).FetchOffsets(ctx, group)
-		if err == nil || errors.Is(err, kerr.GroupIDNotFound) {
-			return stored, nil
-		}
-		if !kerr.IsRetriable(err) || !pace.Wait(ctx, 200*time.Millisecond) {
-			return nil, fmt.Errorf("reading the offsets of group %s: %w", group, err)
-		}
-	}
 }

@@ -1,0 +1,99 @@
+package kafka
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"chsink/source/internal/pace"
+)
+
+// This file has the questions about a group that only its coordinator can answer.
+
+// coordinatorTries is how many brokers may be down when the client asks one after another for the coordinator.
+const coordinatorTries = 5
+
+// askCoordinator repeats a question while the coordinator is not ready, or the broker that was
+// asked for it is down. A new cluster makes its coordinator on the first such question.
+func askCoordinator(ctx context.Context, ask func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for try := 1; ; try++ {
+		err := ask(ctx)
+		mayPass := kerr.IsRetriable(err) || !isRefusal(err) && try < coordinatorTries
+		if err == nil || !mayPass || !pace.Wait(ctx, 100*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+// fetchOffsets reads all of a group's offsets.
+func fetchOffsets(ctx context.Context, client *kgo.Client, group string) (stored kadm.OffsetResponses, err error) {
+	err = askCoordinator(ctx, func(ctx context.Context) (err error) {
+		stored, err = kadm.NewClient(client).FetchOffsets(ctx, group)
+		return err
+	})
+	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
+		return nil, fmt.Errorf("reading the offsets of group %s: %w", group, err)
+	}
+	return stored, nil
+}
+
+// groupMember is a member as the coordinator describes it.
+type groupMember struct {
+	id, clientID, host string
+	// topics are those of which it has partitions.
+	topics []string
+}
+
+func (m groupMember) name() string { return m.id + " at " + m.host }
+
+func (m groupMember) foreign() bool { return m.clientID != clientID }
+
+// describeGroup lists a group's members. Unless it is settled, their topics may be missing.
+func describeGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember, settled bool, err error) {
+	var groups kadm.DescribedGroups
+	err = askCoordinator(ctx, func(ctx context.Context) (err error) {
+		groups, err = kadm.NewClient(client).DescribeGroups(ctx, group)
+		return cmp.Or(err, groups.Error())
+	})
+	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && groups[group].State == "Dead" {
+		return describeNewProtocolGroup(ctx, client, group), true, nil
+	}
+	if err != nil {
+		return nil, false, fmt.Errorf("group %s: %w", group, err)
+	}
+
+	for _, described := range groups[group].Members {
+		member := groupMember{id: described.MemberID, clientID: described.ClientID, host: described.ClientHost}
+		if assigned, ok := described.Assigned.AsConsumer(); ok {
+			for _, topic := range assigned.Topics {
+				if len(topic.Partitions) > 0 {
+					member.topics = append(member.topics, topic.Topic)
+				}
+			}
+		}
+		members = append(members, member)
+	}
+	return members, groups[group].State == "Stable", nil
+}
+
+// describeNewProtocolGroup lists the members of a group that the classic request does not know,
+// as it uses the protocol of Kafka 4. An error means that there is no such group either.
+func describeNewProtocolGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	groups, _ := kadm.NewClient(client).DescribeConsumerGroups(ctx, group)
+	for _, described := range groups[group].Members {
+		members = append(members, groupMember{
+			id: described.MemberID, clientID: described.ClientID, host: described.ClientHost, topics: described.TargetAssignment.Topics(),
+		})
+	}
+	return members
+}

@@ -1,0 +1,78 @@
+package kafka
+
+import (
+	"sync/atomic"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
+
+	"chsink/internal/dev/testenv"
+	"chsink/source"
+)
+
+// readAcrossAnElection has one message read and confirmed under one leader, and another sent to the next.
+func (r *rig) readAcrossAnElection() *reader {
+	r.Helper()
+	r.admin.Produce(rigTopic, 0, "before")
+	reader := r.open(source.Start{}).run()
+	reader.awaitValues("before")
+	reader.confirm()
+
+	testenv.Check(r, r.cluster.MoveTopicPartition(rigTopic, 0, 1))
+	r.admin.Produce(rigTopic, 0, "after")
+	return reader
+}
+
+func TestServiceThatCannotVouchForEpochsIsReadOn(t *testing.T) {
+	versions := kversion.Stable()
+	versions.SetMaxKeyVersion(kmsg.OffsetForLeaderEpoch.Int16(), -1)
+	reader := newRig(t, 2, 1, kfake.MaxVersions(versions)).readAcrossAnElection()
+	reader.awaitValues("before", "after")
+	reader.awaitLosses()
+}
+
+func TestLeaderWithoutARecordOfTheEpochIsALoss(t *testing.T) {
+	r := newRig(t, 2, 1)
+	answer(r, kmsg.OffsetForLeaderEpoch, func(req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
+		return &kmsg.OffsetForLeaderEpochResponse{Version: req.Version, Topics: []kmsg.OffsetForLeaderEpochResponseTopic{
+			{Topic: rigTopic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{LeaderEpoch: -1, EndOffset: -1}}},
+		}}
+	})
+	reader := r.readAcrossAnElection()
+	reader.awaitValues("before", "before", "after")
+	reader.awaitLosses("partition 0 from 1 to 0")
+}
+
+func TestStaleEpochsBeforeKafka24AreNotSent(t *testing.T) {
+	r := newRig(t, 2, 1, kfake.MaxVersions(kversion.V2_3_0()))
+	testenv.Check(t, r.cluster.MoveTopicPartition(rigTopic, 0, 1))
+	r.admin.Produce(rigTopic, 0, "a")
+	r.commit(map[int32]int64{0: 0})
+	r.alterMetadata(func(topic *kmsg.MetadataResponseTopic) { topic.Partitions[0].LeaderEpoch-- })
+
+	r.open(source.Start{}).run().awaitValues("a")
+}
+
+func TestOlderMetadataDoesNotReplaceNewer(t *testing.T) {
+	r := newRig(t, 2, 1)
+	testenv.Check(t, r.cluster.MoveTopicPartition(rigTopic, 0, 1))
+	r.admin.Produce(rigTopic, 0, "a")
+	var lagging atomic.Bool
+	var answers atomic.Int32
+	r.alterMetadata(func(topic *kmsg.MetadataResponseTopic) {
+		answers.Add(1)
+		if lagging.Load() {
+			topic.Partitions[0].Leader = 0
+			topic.Partitions[0].LeaderEpoch--
+		}
+	})
+	reader := r.open(source.Start{}).run()
+	reader.awaitValues("a")
+
+	lagging.Store(true)
+	awaitCount(t, &answers, 2)
+	lagging.Store(false)
+	reader.expectNoProblemSoFar() // as a fetch from the old leader would be
+}

@@ -44,6 +44,15 @@ groups:
         annotations:
           summary: "{{ $labels.mapping }} may have written rows twice"
           runbook_url: docs/troubleshooting.md#rows-may-be-repeated
+      # A reset often comes just after a start, before the counter has been seen at 0.
+      - alert: SinkOffsetReset
+        expr: >-
+          sum by (job, mapping) (increase(sink_offset_resets_total[1h]) > 0
+          or (sink_offset_resets_total > 0 and on (job, instance) time() - process_start_time_seconds < 3600))
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.mapping }} has lost an offset, and reads on from an earlier place"
+          runbook_url: docs/troubleshooting.md#an-offset-was-reset
       - alert: SinkConfigurationRefused
         expr: sink_config_refused == 1
         for: 5m

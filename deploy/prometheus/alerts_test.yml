@@ -20,6 +20,9 @@ tests:
       - {series: 'sink_lost_messages_total{mapping="lossy"}', values: 0x40}
       - {series: 'sink_dropped_messages_total{mapping="lossy"}', values: 0x20 7x20}
       - {series: 'sink_possible_duplicates_total{mapping="twice"}', values: 0x20 10x20}
+      - {series: 'sink_offset_resets_total{mapping="expired"}', values: 0x20 2x20}
+      - {series: 'sink_offset_resets_total{mapping="at_its_start", instance="b"}', values: _x20 1x20}
+      - {series: 'process_start_time_seconds{instance="b"}', values: _x20 1190x20}
       - {series: 'sink_config_refused{instance="a"}', values: 0x20 1x20}
     promql_expr_test:
       - expr: ALERTS{alertstate="firing"}
@@ -34,6 +37,8 @@ tests:
           - {labels: '{alertname="SinkPossibleLoss", mapping="late"}', value: 1}
           - {labels: '{alertname="SinkPossibleLoss", mapping="lossy"}', value: 1}
           - {labels: '{alertname="SinkPossibleDuplicates", mapping="twice"}', value: 1}
+          - {labels: '{alertname="SinkOffsetReset", mapping="expired"}', value: 1}
+          - {labels: '{alertname="SinkOffsetReset", mapping="at_its_start"}', value: 1}
           - {labels: '{alertname="SinkConfigurationRefused"}', value: 1}
     alert_rule_test:
       - alertname: SinkStalled

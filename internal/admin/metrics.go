@@ -118,6 +118,7 @@ func newStatusCollector(current func() status.Status) *statusCollector {
 	counter("retries", "Failed attempts to write or confirm a batch.", func(m *status.Mapping) int64 { return m.Retries })
 	counter("dropped_messages", "Messages that best_effort gave up on.", func(m *status.Mapping) int64 { return m.Dropped })
 	counter("lost_messages", "Offsets that the broker deleted before they were stored.", func(m *status.Mapping) int64 { return m.Lost })
+	counter("offset_resets", "Times that a partition was read on from an earlier place, as its offset was gone.", func(m *status.Mapping) int64 { return m.Resets })
 	counter("replays", "Batches rebuilt from an intent that an owner left.", func(m *status.Mapping) int64 { return m.Replays })
 	counter("repaired_messages", "Messages inserted again because a killed server had lost them.", func(m *status.Mapping) int64 { return m.Repaired })
 	counter("possible_duplicates", "Rows sent again where a repeat could not be ruled out.", func(m *status.Mapping) int64 { return m.PossibleDuplicates })

@@ -410,3 +410,23 @@ func TestPartsOfASplitBatchCountTheirOffsetsAsMessages(t *testing.T) {
 		t.Errorf("the parts have %d and %d messages", first, second)
 	}
 }
+
+func TestNarrowSharesALanesPartitionsAmongBatches(t *testing.T) {
+	b := newBench(t, byRows(unlimited), true)
+	b.Narrow(2)
+	b.Narrow(3) // a batch that was sealed earlier may report later
+	for partition := range 5 {
+		b.add(b.assign("t", partition), 1)
+	}
+	b.Flush()
+
+	sealed, _ := b.TakeSealed(b.now)
+	var rows []int
+	for _, part := range sealed {
+		rows = append(rows, part.Tally().Rows)
+	}
+	if !slices.Equal(rows, []int{2, 2, 1}) {
+		t.Errorf("the batches have %v rows", rows)
+	}
+	b.expectLoad(Load{Lanes: 1, Sealed: 3})
+}

@@ -205,7 +205,7 @@ func (m mender) narrow(a *Attempt, refusal error) Outcome {
 	parts, ok := m.split(a, betweenSpans)
 	if !ok {
 		return failed(problem.WithCause(status.CauseGuarantee, fmt.Errorf(
-			"%w; raise the broker's offset.metadata.max.bytes, or set delivery: at_least_once", refusal)))
+			"raise the broker's offset.metadata.max.bytes, or set delivery: at_least_once, as %w", refusal)))
 	}
 	m.options.Logger.Warn("putting fewer partitions in a batch", "partitions", half, "error", refusal)
 	return Outcome{Kind: Split, parts: parts, maxSpans: half}

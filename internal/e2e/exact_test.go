@@ -283,9 +283,14 @@ func TestShortcutIntentOnSomePartitionsOnly(t *testing.T) {
 	r.create(2, idTable+windowed)
 	sink := r.start(whole(100))
 	sink.awaitPartitions(2)
-	fault := cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Partitions: []int32{1}, Err: kerr.OffsetMetadataTooLarge, Count: -1})
+	hasIntent := func(req kmsg.Request) bool {
+		return intent.Is(*req.(*kmsg.OffsetCommitRequest).Topics[0].Partitions[0].Metadata)
+	}
+	fault := cluster.Fault(kfake.Fault{
+		Keys: []kmsg.Key{kmsg.OffsetCommit}, Partitions: []int32{1}, When: hasIntent, Err: kerr.TopicAuthorizationFailed, Count: -1,
+	})
 	r.produce(2, 0, 100, plain)
-	sink.awaitTrouble(status.CauseSource, "OFFSET_METADATA_TOO_LARGE")
+	sink.awaitTrouble(status.CauseSource, "TOPIC_AUTHORIZATION_FAILED")
 	sink.terminate()
 	if rows := r.db.Query("SELECT count() FROM t"); rows != "0" || r.intents() != 0 {
 		t.Errorf("%s rows were sent, and %d partitions have an intent", rows, r.intents())

@@ -14,6 +14,7 @@ import (
 
 	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
+	"chsink/internal/intent"
 	"chsink/internal/status"
 )
 
@@ -57,6 +58,50 @@ func TestOffsetBeyondTheEndNeverSkips(t *testing.T) {
 	sink := r.start(exact)
 	r.expectOnce(10)
 	r.expectText(sink.Log(), "has been cut short")
+	sink.await("a counted reset", func(m status.Mapping) bool { return m.Resets == 1 })
+}
+
+// A group's offsets can come from another cluster, with an intent for that cluster's topic.
+func TestIntentOfAnotherTopicIsAskedAbout(t *testing.T) {
+	r := newRig(t)
+	r.create(1, idTable+windowed)
+	r.produce(1, 0, 10, plain)
+	foreign := intent.Intent{Time: time.Now(), TopicID: "another", Ranges: []intent.Range{{Partition: "0", Start: 5, End: 8}}}
+	r.commit(5, foreign.String())
+
+	r.source = "on_offset_lost: stop"
+	sink := r.start(exact)
+	sink.awaitTrouble(status.CauseSource, "belongs to another topic")
+	sink.terminate()
+	r.db.Expect("SELECT count() FROM t", "0")
+
+	r.source = ""
+	sink = r.start(exact + "name: m")
+	r.expectOnce(10)
+	r.expectText(sink.metrics(), `sink_offset_resets_total{mapping="m"} 1`+"\n")
+}
+
+func TestPartitionWithoutItsOffsetPausesUntilASeek(t *testing.T) {
+	r := newRig(t)
+	r.create(2, idTable+windowed)
+	r.broker.Produce(r.name, 0, plain(100), plain(0), plain(1))
+	testenv.Await(t, "the commit", func() (bool, string) {
+		err := r.broker.Admin.CommitAllOffsets(t.Context(), r.name, kadm.Offsets{r.name: {1: {Topic: r.name, Partition: 1, LeaderEpoch: -1}}})
+		return err == nil, fmt.Sprint(err)
+	})
+
+	r.source = "start_from: latest, on_offset_lost: stop"
+	var sink *instance
+	for restarted := range 2 {
+		sink = r.start(exact + "name: m")
+		sink.awaitTrouble(status.CauseSource, "offset has expired")
+		if restarted == 0 {
+			sink.terminate()
+		}
+	}
+	sink.awaitPartitions(2)
+	sink.control(0, "seek", "m", "--partition", "0", "--to", "1")
+	r.expectOnce(2)
 }
 
 func TestStartFromATime(t *testing.T) {
@@ -94,6 +139,7 @@ func TestRecreatedTopic(t *testing.T) {
 		sink.Signal(syscall.SIGCONT)
 		r.expectOnce(400)
 		r.db.Expect("SELECT count(), uniqExact(offset) FROM sink_dead_letters FINAL", "2\t1")
+		sink.await("a counted reset of each partition", func(m status.Mapping) bool { return m.Resets == 2 })
 
 		_, err = r.broker.Admin.DeleteTopic(t.Context(), r.name)
 		testenv.Check(t, err)

@@ -50,7 +50,9 @@ func (w *Worker) openBatchOf(a *source.Assignment) (*intent.Intent, source.Posit
 	}
 
 	if open.TopicID != p.TopicID && open.TopicID != "" && p.TopicID != "" {
-		w.options.Log.Error("the group's offset belongs to another topic of this name; reading from the start", "topic", p.Topic, "partition", p.Name)
+		if goOn := w.reset(a, "the group's offset belongs to another topic of this name", 0); !goOn {
+			return nil, a.Start
+		}
 		return nil, 0
 	}
 	at := slices.IndexFunc(open.Ranges, func(r intent.Range) bool { return r.Partition == p.Name })
@@ -173,18 +175,31 @@ func (w *Worker) Revoked(assignments []*source.Assignment) {
 // Lost reports whether to read on at to, as the broker no longer has from.
 func (w *Worker) Lost(a *source.Assignment, from, to source.Position) bool {
 	p := a.Partition
-	err := fmt.Errorf("the broker has deleted offsets %d to %d of %s, partition %s, before they were read", from, to-1, p.Topic, p.Name)
-	if to < from {
-		err = fmt.Errorf("the log of %s, partition %s, has been cut short: it no longer leads to offset %d, and can be read from %d", p.Topic, p.Name, from, to)
+	switch {
+	case from == source.Gone:
+		return w.reset(a, a.Reset, to)
+	case to < from:
+		return w.acceptLoss(a, status.Counts{Resets: 1}, fmt.Errorf(
+			"the log of %s, partition %s, has been cut short: it no longer leads to offset %d, and can be read from %d", p.Topic, p.Name, from, to))
 	}
+	return w.acceptLoss(a, status.Counts{Lost: int64(to - from)}, fmt.Errorf(
+		"the broker has deleted offsets %d to %d of %s, partition %s, before they were read", from, to-1, p.Topic, p.Name))
+}
+
+// reset reports whether to read a partition from to, as nobody knows where the group stood.
+func (w *Worker) reset(a *source.Assignment, why string, to source.Position) bool {
+	return w.acceptLoss(a, status.Counts{Resets: 1}, fmt.Errorf("%s, so %s, partition %s, can only be read from offset %d", why, a.Partition.Topic, a.Partition.Name, to))
+}
+
+// acceptLoss applies on_offset_lost. It counts the loss and reports true, or halts the mapping.
+func (w *Worker) acceptLoss(a *source.Assignment, counts status.Counts, loss error) bool {
 	if w.options.Policy.StopOnLoss {
-		w.halt(a, status.CauseSource, fmt.Errorf("%w; to go on, move it with sink seek, or set on_offset_lost: earliest", err))
+		w.halt(a, status.CauseSource, fmt.Errorf("%w; to go on, move it with sink seek, or set on_offset_lost: earliest", loss))
 		return false
 	}
 
-	lost := int64(max(to-from, 0))
-	w.meter.Count(status.Counts{Lost: lost})
-	w.options.Log.Error("reading on from what the broker still has", "error", err, "lost", lost)
+	w.meter.Count(counts)
+	w.options.Log.Error("reading on from what the broker still has", "error", loss, "lost", counts.Lost)
 	return true
 }
 

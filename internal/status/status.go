@@ -155,6 +155,7 @@ type Counts struct {
 	Retries            int64 `json:"retries"`
 	Dropped            int64 `json:"dropped_messages"`
 	Lost               int64 `json:"lost_messages"`
+	Resets             int64 `json:"offset_resets"`
 	Replays            int64 `json:"replays"`
 	Repaired           int64 `json:"repaired_messages"`
 	PossibleDuplicates int64 `json:"possible_duplicates"`
@@ -171,6 +172,7 @@ func (c *Counts) Add(other Counts) {
 	c.Retries += other.Retries
 	c.Dropped += other.Dropped
 	c.Lost += other.Lost
+	c.Resets += other.Resets
 	c.Replays += other.Replays
 	c.Repaired += other.Repaired
 	c.PossibleDuplicates += other.PossibleDuplicates

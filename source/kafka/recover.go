@@ -3,6 +3,7 @@ package kafka
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -16,6 +17,7 @@ import (
 // epochQuestion asks a new leader where the epoch ends that wrote the last message read.
 type epochQuestion struct {
 	place
+	topicID   topicID
 	lastEpoch int32
 	next      int64
 }
@@ -28,7 +30,7 @@ func (l *locator) validateEpochs(ctx context.Context) {
 		if !p.announced() || p.stopped.Load() || !p.mayBeTruncated() {
 			return false
 		}
-		questions = append(questions, epochQuestion{place{p.partitionKey, p.leader}, p.epochBefore(p.next), p.next})
+		questions = append(questions, epochQuestion{place{p.partitionKey, p.leader}, p.topicID, p.epochBefore(p.next), p.next})
 		return true
 	})
 	if len(doubtful) == 0 {
@@ -41,8 +43,11 @@ func (l *locator) validateEpochs(ctx context.Context) {
 		if !answered {
 			end.err = cmp.Or(err, errNoAnswer)
 		}
+		if end.err == nil && end.offset < 0 {
+			end = l.findParting(ctx, questions[i])
+		}
 		if truncated := l.noteEpochEnd(p, questions[i], end); truncated {
-			l.rewindToParting(ctx, p, end.offset)
+			l.rewind(ctx, p, questions[i].next, end.offset)
 		}
 	}
 	l.session.managerAlarm.ring()
@@ -117,25 +122,29 @@ func (l *locator) noteEpochEnd(p *partition, asked epochQuestion, end listedOffs
 	return false
 }
 
-// rewindToParting goes back to where the logs part, or to the start if the leader cannot say.
-func (l *locator) rewindToParting(ctx context.Context, p *partition, parting int64) {
-	if parting < 0 {
-		log, found := l.findExtents(ctx, []*partition{p}, at(logStart))[p]
-		if !found {
-			return
-		}
-		parting = log.found
+// findParting stands in for a leader that has no record of an epoch. Two logs are the same up to
+// any batch that one epoch has written to both, so it looks at the last message read. If that is
+// not the same, nothing says where the logs part, and they are taken to part at the start.
+func (l *locator) findParting(ctx context.Context, asked epochQuestion) listedOffset {
+	log := l.brokers.findExtents(ctx, []place{asked.place}, at(logStart))[asked.partitionKey]
+	if log.err != nil || log.found >= asked.next {
+		return listedOffset{log.found, log.err} // retention has deleted all that is in doubt
 	}
 
-	l.table.mu.Lock()
-	next := p.next
-	if parting >= next {
-		p.epochs = nil // retention has deleted all that was in doubt
+	last := fetchTarget{asked.partitionKey, asked.topicID, asked.leader.epoch, asked.next - 1}
+	answer, err := l.brokers.fetchOne(ctx, l.broker, last, longPoll)
+	switch {
+	case errors.Is(err, kerr.OffsetOutOfRange):
+		return listedOffset{offset: log.found}
+	case err != nil:
+		return listedOffset{err: err}
 	}
-	l.table.mu.Unlock()
-	if parting < next {
-		l.rewind(ctx, p, next, parting)
+
+	var first kmsg.RecordBatch
+	if first.ReadFrom(answer.RecordBatches) == nil && first.PartitionLeaderEpoch == asked.lastEpoch {
+		return listedOffset{offset: asked.next}
 	}
+	return listedOffset{offset: log.found}
 }
 
 // mendOutOfRange moves positions that the log no longer has to its start, and never to its end.

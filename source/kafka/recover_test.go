@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/kversion"
@@ -33,15 +34,35 @@ func TestServiceThatCannotVouchForEpochsIsReadOn(t *testing.T) {
 	reader.awaitLosses()
 }
 
-func TestLeaderWithoutARecordOfTheEpochIsALoss(t *testing.T) {
-	r := newRig(t, 2, 1)
+func (r *rig) forgetEpochs() {
 	answer(r, kmsg.OffsetForLeaderEpoch, func(req *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 		return &kmsg.OffsetForLeaderEpochResponse{Version: req.Version, Topics: []kmsg.OffsetForLeaderEpochResponseTopic{
 			{Topic: rigTopic, Partitions: []kmsg.OffsetForLeaderEpochResponseTopicPartition{{LeaderEpoch: -1, EndOffset: -1}}},
 		}}
 	})
+}
+
+func TestLeaderWithoutARecordOfTheEpochIsReadOnIfItHasTheLastMessage(t *testing.T) {
+	r := newRig(t, 2, 1)
+	r.forgetEpochs()
 	reader := r.readAcrossAnElection()
-	reader.awaitValues("before", "before", "after")
+	reader.awaitValues("before", "after")
+	reader.awaitLosses()
+}
+
+func TestLeaderWithoutARecordOfTheEpochIsALossIfItHasOtherMessages(t *testing.T) {
+	r := newRig(t, 2, 1)
+	r.forgetEpochs()
+	earlier := r.cluster.PartitionInfo(rigTopic, 0).Epoch
+	testenv.Check(t, r.cluster.MoveTopicPartition(rigTopic, 0, 1))
+	r.admin.Produce(rigTopic, 0, "other", "next")
+
+	// The group has read offset 0 as the earlier leader wrote it.
+	stored := kadm.Offsets{}
+	stored.AddOffset(rigTopic, 0, 1, earlier)
+	testenv.Check(t, r.admin.Admin.CommitAllOffsets(t.Context(), rigGroup, stored))
+	reader := r.open(source.Start{}).run()
+	reader.awaitValues("other", "next")
 	reader.awaitLosses("partition 0 from 1 to 0")
 }
 

@@ -53,7 +53,7 @@ function plot(figure, now, values, unknown = []) {
 function showCounts(list, m) {
   const always = [["Rows", m.rows], ["Dead letters", m.dead_letters]];
   const rare = [["Filtered", m.filtered_messages], ["Retries", m.retries], ["Lost", m.lost_messages, "alarm"],
-    ["Dropped", m.dropped_messages, "alarm"], ["Possible duplicates", m.possible_duplicates, "alarm"]];
+    ["Dropped", m.dropped_messages, "alarm"], ["Offset resets", m.offset_resets, "alarm"], ["Possible duplicates", m.possible_duplicates, "alarm"]];
   list.replaceChildren(...[...always, ...rare.filter(([, n]) => n > 0)].flatMap(([name, n, tone]) => [element("dt", name), element("dd", whole(n), tone)]));
 }
 

@@ -45,6 +45,8 @@ type broker struct {
 	// rotation turns the balance, so that a rebalance can move any partition.
 	rotation int
 
+	// maxRanges, unless 0, stands for a limit on commit metadata.
+	maxRanges int
 	// refusesOne, unless nil, is called when the next commit of a new intent is refused for one partition.
 	refusesOne func()
 	// onHalfIntent is told when a new owner finds an intent that only some of its partitions have.
@@ -139,6 +141,10 @@ func (b *broker) commit(generation fence.Generation, metadata string, offsets []
 	}
 	if generation.Number != b.generation {
 		return nil, fence.Rebalancing{Err: errors.New("the generation is over")}
+	}
+
+	if metadata != "" && b.maxRanges > 0 && len(offsets) > b.maxRanges {
+		return nil, source.ErrIntentTooLong
 	}
 
 	var err error

@@ -36,6 +36,9 @@ type scenario struct {
 	// triesViews sets on_view_error: dead_letter, and has messages produced on which the view throws.
 	triesViews bool
 
+	// maxRanges, unless 0, is the most partitions for whose intent the broker has room.
+	maxRanges int
+
 	table TableOptions
 	// memoryLimit may be so small that every rebuild has to wait its turn.
 	memoryLimit int
@@ -73,6 +76,7 @@ func drawScenario(s *scheduler) scenario {
 		sc.table.Window = pick(s, 0, 1000)
 		sc.keepsChunks = sc.layout != tableFromTopic && s.oneIn(3)
 	}
+	sc.maxRanges = pick(s, 0, 0, 0, 0, 1, 2)
 	sc.triesViews = sc.table.HasView && !sc.keepsChunks && s.oneIn(2)
 	return sc
 }

@@ -87,7 +87,7 @@ func newWorld(s *scheduler, start func(Host) (Instance, error)) *world {
 	w.fleet = &fleet{world: w, start: start, settings: drawSettings(s), slots: make([]*process, sc.instances)}
 	s.admit, s.atRest = w.admit, w.atRest
 
-	w.broker = &broker{onHalfIntent: w.ledger.doubtIntent, halfIntents: map[string]bool{}}
+	w.broker = &broker{maxRanges: sc.maxRanges, onHalfIntent: w.ledger.doubtIntent, halfIntents: map[string]bool{}}
 	for _, topic := range sc.topics() {
 		w.broker.createTopic(topic, sc.partitions)
 	}

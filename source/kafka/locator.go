@@ -103,9 +103,16 @@ func (l *locator) beginUnlocated(ctx context.Context) {
 	}
 
 	byNote := map[string][]commit{}
+	var configured int
 	for p, e := range l.findExtents(ctx, waiting, func(key partitionKey) int64 { return times[key] }) {
 		offset, reset := p.beginning.in(e)
 		byNote[reset.note()] = append(byNote[reset.note()], commit{Partition: p, Position: offset})
+		if p.beginning.from == fromConfigured && e.end > 0 {
+			configured++
+		}
+	}
+	if configured > 0 {
+		l.session.consumer.cfg.Logger.Info("applying start_from, as the group is new or its offsets have expired", "partitions", configured)
 	}
 	for note, commits := range byNote {
 		l.commitAndBegin(ctx, note, commits)

@@ -54,15 +54,13 @@ func openGroup(sh *shared, cfg *config.Config, id config.GroupID) (*group, error
 		}
 	}
 
-	var err error
-	if g.registry, err = registry.New(g.config.Registry); err != nil {
-		return nil, err
-	}
+	g.registry = registry.New(g.config.Registry)
 	drivers := sh.options.Drivers
 	driver := drivers[slices.IndexFunc(drivers, func(d source.Driver) bool { return d.Type == g.config.Type })]
 	if driver.Open == nil {
 		return nil, fmt.Errorf("the driver %s has no Open", driver.Type)
 	}
+	var err error
 	if g.source, err = driver.Open(connection); err != nil {
 		return nil, err
 	}

@@ -11,7 +11,6 @@ import (
 	"chsink/internal/decode"
 	"chsink/internal/filter"
 	"chsink/internal/format/csv"
-	"chsink/internal/registry"
 	"chsink/internal/transcode"
 )
 
@@ -34,17 +33,6 @@ type Schema struct {
 	MaxColumns int      `mapstructure:"max_columns"`
 	OrderBy    []string `mapstructure:"order_by"`
 	Engine     string   `mapstructure:"engine"`
-}
-
-func (p *problems) completeRegistry(path string, r *registry.Options) {
-	if len(r.URLs) == 0 && p.given(path) {
-		p.add(path+".url", "is required, like http://localhost:8081")
-	}
-	for _, address := range r.URLs {
-		p.checkURL(path+".url", address, "http://localhost:8081")
-	}
-	p.completeSecret(path+".password", &r.Password, &r.PasswordFile)
-	p.completeTLS(path+".tls", &r.TLS)
 }
 
 func (p *problems) checkURL(path, address, example string) {

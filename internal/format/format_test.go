@@ -82,7 +82,8 @@ func protobufReader(schema, message string) format.Reader {
 }
 
 func changesReader() format.Reader {
-	return debezium.NewJSON(debezium.Options{VersionColumn: "_version", DeletedColumn: "_deleted"}, func(b []byte) ([]byte, error) { return b, nil })
+	unframe := func(m *source.Message, part registry.Part) ([]byte, error) { return part.Of(m), nil }
+	return debezium.NewJSON(debezium.Options{VersionColumn: "_version", DeletedColumn: "_deleted"}, unframe)
 }
 
 func weblogSinks() map[string]*sink {

@@ -2,108 +2,159 @@ package registry
 
 import (
 	"context"
-	"encoding/binary"
-	"errors"
 	"fmt"
+	"log/slog"
+	"maps"
 	"sync"
 	"time"
 )
 
 const (
-	maxCached = 1000
-	// absentFor is how long an id stays unknown before the registry is asked again.
-	absentFor = time.Minute
+	maxSchemas  = 1000
+	maxRefusals = 1000
+	// maxIDs is higher, as each topic has its own entry for an id.
+	maxIDs = 50_000
+
+	// A refusal stands for as long as its id has been refused so far, within these bounds.
+	shortestRefusal, longestRefusal = time.Second, time.Minute
 )
 
-// Cache holds compiled schemas by their id. Looking one up never waits for the registry,
+// Cache holds the compiled schemas of one mapping. Looking one up never waits for the registry,
 // as the goroutines that decode serve all mappings.
 //
 // It is safe for concurrent use: any goroutine may look a schema up or load it. mu guards
-// entries alone. No other lock is taken under it, and it is not held during a request or
+// the maps alone. No other lock is taken under it, and it is not held during a request or
 // while a schema is compiled, so two goroutines may load the same id.
 type Cache[S any] struct {
-	client  *Client
-	kind    string
-	compile func(*Source) (S, error)
+	client   *Client
+	kind     string
+	compile  func(*Source) (S, error)
+	log      *slog.Logger
+	patience patience
 
-	mu      sync.RWMutex
-	entries map[uint32]entry[S]
+	mu sync.RWMutex
+	// ids leads to schemas, so that topics with the same texts share one.
+	ids     map[schemaID]digest
+	schemas map[digest]S
+	// refusals are kept apart, so that bad messages push no schema out.
+	refusals map[schemaID]refusal
 }
 
-// entry is a schema, or the reason why its messages are refused.
-type entry[S any] struct {
-	schema S
-	err    error
-	loaded time.Time
+// refusal is the reason why the messages of an id are dead letters.
+type refusal struct {
+	reason       error
+	since, until time.Time
 }
 
 // NewCache makes a cache for schemas of one kind: AVRO, PROTOBUF or JSON.
-func NewCache[S any](client *Client, kind string, compile func(*Source) (S, error)) *Cache[S] {
-	return &Cache[S]{client: client, kind: kind, compile: compile, entries: map[uint32]entry[S]{}}
+func NewCache[S any](client *Client, kind string, compile func(*Source) (S, error), log *slog.Logger) *Cache[S] {
+	return &Cache[S]{
+		client: client, kind: kind, compile: compile, log: log,
+		ids: map[schemaID]digest{}, schemas: map[digest]S{}, refusals: map[schemaID]refusal{},
+	}
 }
 
 // NotLoaded says that a message can be read only after Load, which fails in an outage.
+// Load takes a time by which the message had been produced, and may wait until some seconds after it.
 type NotLoaded struct {
-	Load func(context.Context) error
+	Load func(ctx context.Context, readAt time.Time) error
 }
 
 func (*NotLoaded) Error() string { return "its schema has not been loaded" }
 
-// IsFramed reports whether a message starts with a zero byte and a schema's id.
-func IsFramed(message []byte) bool { return len(message) >= 5 && message[0] == 0 }
-
-// Unframe returns a message's schema, and what follows the id.
-func (c *Cache[S]) Unframe(message []byte) (schema S, rest []byte, err error) {
-	if !IsFramed(message) {
-		return schema, nil, errors.New("the message does not start with a zero byte and a schema id; for messages without those, set schema_file")
-	}
-
-	id := binary.BigEndian.Uint32(message[1:])
+// lookUp returns a schema, the reason to refuse its messages, or NotLoaded.
+func (c *Cache[S]) lookUp(id schemaID) (schema S, err error) {
 	c.mu.RLock()
-	e, known := c.entries[id]
-	c.mu.RUnlock()
+	defer c.mu.RUnlock()
 
-	expired := e.err != nil && time.Since(e.loaded) > absentFor
-	if !known || expired {
-		return schema, nil, &NotLoaded{func(ctx context.Context) error { return c.load(ctx, id) }}
+	if key, isKnown := c.ids[id]; isKnown {
+		return c.schemas[key], nil
 	}
-	return e.schema, message[5:], e.err
+	if r, isRefused := c.refusals[id]; isRefused && time.Now().Before(r.until) {
+		return schema, r.reason
+	}
+	return schema, c.notLoaded(id)
+}
+
+func (c *Cache[S]) notLoaded(id schemaID) *NotLoaded {
+	return &NotLoaded{func(ctx context.Context, readAt time.Time) error { return c.load(ctx, id, readAt) }}
 }
 
 // load fetches and compiles a schema. It fails only in an outage. If the schema is absent
 // or of no use, that is stored as the reason to refuse its messages.
-func (c *Cache[S]) load(ctx context.Context, id uint32) error {
-	var e entry[S]
-	text, err := c.client.fetch(ctx, id)
-	switch _, absent := errors.AsType[absence](err); {
-	case absent:
-		e.err = err
+func (c *Cache[S]) load(ctx context.Context, id schemaID, readAt time.Time) error {
+	c.mu.RLock()
+	if earlier, wasRefused := c.refusals[id]; wasRefused {
+		readAt = earlier.since
+	}
+	c.mu.RUnlock()
+
+	found, err := c.patience.fetch(ctx, c.client, id, readAt)
+	switch {
+	case isAbsence(err), isUnusable(err):
 	case err != nil:
 		return err
-	case text.Type != c.kind:
-		e.err = fmt.Errorf("the schema id %d is of the type %s, not %s; check the mapping's format", id, text.Type, c.kind)
+	case found.Type != "" && found.Type != c.kind:
+		err = fmt.Errorf("%v is of the type %s, not %s; check the mapping's format", id, found.Type, c.kind)
 	default:
-		e.schema, err = c.compile(text)
-		if err != nil {
-			e.err = fmt.Errorf("the schema id %d cannot be used: %w", id, err)
-		}
+		err = c.add(id, found)
 	}
 
-	e.loaded = time.Now()
-	c.store(id, e)
+	if err != nil {
+		c.refuse(id, err, readAt)
+	}
 	return nil
 }
 
-// store adds an entry. If the cache is full, any other makes room for it.
-func (c *Cache[S]) store(id uint32, e entry[S]) {
+// add fails if the schema does not compile.
+func (c *Cache[S]) add(id schemaID, found *Source) error {
+	key := found.digest()
+	c.mu.RLock()
+	schema, isCompiled := c.schemas[key]
+	c.mu.RUnlock()
+
+	if !isCompiled {
+		var err error
+		if schema, err = c.compile(found); err != nil {
+			return fmt.Errorf("%v cannot be used: %w", id, err)
+		}
+	}
+	if found.doubt != "" {
+		c.log.Warn("messages may be read with the wrong schema", "schema", id.String(), "topic", id.topic, "reason", found.doubt)
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if _, isKnown := c.schemas[key]; !isKnown {
+		if gone, wasFull := makeRoom(c.schemas, maxSchemas); wasFull {
+			maps.DeleteFunc(c.ids, func(_ schemaID, other digest) bool { return other == gone })
+		}
+		c.schemas[key] = schema
+	}
+	makeRoom(c.ids, maxIDs)
+	c.ids[id] = key
+	delete(c.refusals, id)
+	return nil
+}
+
+func (c *Cache[S]) refuse(id schemaID, reason error, since time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	for other := range c.entries {
-		if len(c.entries) < maxCached {
-			break
-		}
-		delete(c.entries, other)
+	lasts := min(max(time.Since(since), shortestRefusal), longestRefusal)
+	delete(c.refusals, id)
+	makeRoom(c.refusals, maxRefusals)
+	c.refusals[id] = refusal{reason: reason, since: since, until: time.Now().Add(lasts)}
+}
+
+// makeRoom removes any one entry from a map that is full.
+func makeRoom[K comparable, V any](entries map[K]V, limit int) (removed K, wasFull bool) {
+	if len(entries) < limit {
+		return removed, false
 	}
-	c.entries[id] = e
+	for removed = range entries {
+		break
+	}
+	delete(entries, removed)
+	return removed, true
 }

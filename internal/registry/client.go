@@ -1,86 +1,49 @@
-// Package registry reads schemas from a Confluent-compatible schema registry.
+// Package registry finds the schemas of messages, in a registry with Confluent's API or Apicurio's.
 package registry
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"crypto/sha256"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
-	"time"
 
-	"github.com/twmb/franz-go/pkg/sr"
-
-	"chsink/internal/credential"
 	"chsink/internal/link"
 )
 
-const (
-	requestTimeout = 10 * time.Second
-	maxReferences  = 200
-	maxAnswer      = 16 << 20
-)
-
-// The registry's error codes.
-const (
-	subjectNotFound = 40401
-	versionNotFound = 40402
-	schemaNotFound  = 40403
-)
-
-// Options says where the registry is and how to log in.
-type Options struct {
-	URLs         []string          `mapstructure:"url"`
-	Username     string            `mapstructure:"username"`
-	Password     credential.Secret `mapstructure:"password"`
-	PasswordFile string            `mapstructure:"password_file"`
-	TLS          credential.TLS    `mapstructure:"tls"`
-}
-
-// Client asks one registry for schemas. It is immutable, and so safe for concurrent use.
+// Client asks the nodes of one registry for schemas. It is safe for concurrent use.
 type Client struct {
-	api *sr.Client
+	nodes   []*node
+	framing framing
 }
 
 // New makes a client, which does not connect yet. It returns nil if no registry is configured.
-func New(c Options) (*Client, error) {
-	if len(c.URLs) == 0 {
-		return nil, nil
+func New(o Options) *Client {
+	if len(o.URLs) == 0 {
+		return nil
 	}
 
-	password := c.Password.Following(c.PasswordFile)
-	api, err := sr.NewClient(sr.URLs(c.URLs...), sr.UserAgent("chsink"),
-		sr.HTTPClient(&http.Client{Timeout: requestTimeout, Transport: limited{link.Transport(c.TLS.Settings())}}),
-		sr.PreReq(func(r *http.Request) error {
-			if c.Username != "" {
-				r.SetBasicAuth(c.Username, password())
-			}
-			return nil
-		}))
-	return &Client{api}, err
-}
-
-// limited cuts each answer off at maxAnswer bytes.
-type limited struct{ http.RoundTripper }
-
-func (l limited) RoundTrip(r *http.Request) (*http.Response, error) {
-	response, err := l.RoundTripper.RoundTrip(r)
-	if err == nil {
-		response.Body = struct {
-			io.Reader
-			io.Closer
-		}{io.LimitReader(response.Body, maxAnswer), response.Body}
+	c := &Client{framing: parseAddress(o.URLs[0]).framing(o.UseID)}
+	login, client := newLogin(o), &http.Client{Timeout: requestTimeout, Transport: link.Transport(o.TLS.Settings())}
+	for _, url := range o.URLs {
+		c.nodes = append(c.nodes, &node{address: parseAddress(url), http: client, login: login})
 	}
-	return response, err
+	return c
 }
 
 // Source is a schema's text, with all that it refers to.
 type Source struct {
-	Type string // AVRO, PROTOBUF or JSON
+	// Type is AVRO, PROTOBUF or JSON, or empty if the registry does not say.
+	Type string
 	Text string
 	// References come after those that they refer to themselves.
 	References []Reference
+
+	// doubt says why this may not be the schema that the producer had.
+	doubt string
+	// isProvisional says that a node that has caught up may find a better one.
+	isProvisional bool
 }
 
 // Reference is a schema under the name by which another imports it.
@@ -88,69 +51,114 @@ type Reference struct {
 	Name, Text string
 }
 
-// absence is the registry's own word that it lacks something. Any other failure is
-// taken for an outage.
-type absence struct{ error }
+// digest is the same for the same texts.
+type digest [sha256.Size]byte
 
-// explain words the failure of a request for what. Only the registry's error code makes it
-// an absence, as a proxy or a wrong URL gives a 404 too.
-func explain(err error, what string) error {
-	answer, ok := errors.AsType[*sr.ResponseError](err)
+func (s *Source) digest() digest {
+	hash := sha256.New()
+	fmt.Fprintf(hash, "%q %q %q", s.Type, s.Text, s.References)
+	return digest(hash.Sum(nil))
+}
+
+// fetch asks one node after another, until one has the schema. If some say that they lack it
+// and the others fail, it is absent: a node that stays down must not make a bad id an outage.
+func (c *Client) fetch(ctx context.Context, id schemaID) (*Source, error) {
+	var provisional *Source
+	var denied, absent, failed error
+	for _, n := range c.silentLast() {
+		hasAnswer := provisional != nil || absent != nil
+		if hasAnswer && n.isSilent() {
+			break
+		}
+
+		found, err := n.fetch(ctx, id)
+		switch {
+		case err == nil && !found.isProvisional, isUnusable(err):
+			return found, err
+		case err == nil:
+			provisional = found
+		case isAbsence(err):
+			absent = err
+		case isDenial(err), isAmbiguity(err):
+			denied = err
+		default:
+			failed = cmp.Or(failed, err)
+		}
+	}
+
 	switch {
-	case !ok:
-		return fmt.Errorf("schema registry: %w", err)
-	case slices.Contains([]int{subjectNotFound, versionNotFound, schemaNotFound}, answer.ErrorCode):
-		return absence{fmt.Errorf("the schema registry does not know %s", what)}
-	case answer.StatusCode == http.StatusUnauthorized || answer.StatusCode == http.StatusForbidden:
-		return fmt.Errorf("schema registry: %s: status %d; check schema_registry's username and password", answer.URL, answer.StatusCode)
+	case ctx.Err() != nil:
+		return nil, ctx.Err()
+	case denied == nil && provisional != nil:
+		return provisional, nil
+	case denied == nil && absent != nil:
+		return nil, absent
 	}
-	return fmt.Errorf("schema registry: %s: status %d: %.200q", answer.URL, answer.StatusCode, answer.Raw)
+	return nil, fmt.Errorf("schema registry: %w", cmp.Or(denied, failed))
 }
 
-// fetch gets a schema, with all that it refers to.
-func (c *Client) fetch(ctx context.Context, id uint32) (*Source, error) {
-	schema, err := c.api.SchemaByID(ctx, int(id))
-	if err != nil {
-		return nil, explain(err, fmt.Sprintf("the schema id %d", id))
+func (c *Client) silentLast() []*node {
+	var answering, silent []*node
+	for _, n := range c.nodes {
+		if n.isSilent() {
+			silent = append(silent, n)
+		} else {
+			answering = append(answering, n)
+		}
 	}
-	if schema.Schema == "" {
-		return nil, errors.New("schema registry: its answer has no schema; check schema_registry.url")
-	}
-
-	s := &Source{Type: schema.Type.String(), Text: schema.Schema}
-	return s, c.resolve(ctx, s, schema.References, map[string]bool{})
+	return slices.Concat(answering, silent)
 }
 
-// resolve adds to s the references that are not in seen, each after its own.
-func (c *Client) resolve(ctx context.Context, s *Source, references []sr.SchemaReference, seen map[string]bool) error {
-	for _, r := range references {
-		if seen[r.Name] {
-			continue
-		}
-		seen[r.Name] = true
-		if len(seen) > maxReferences {
-			return absence{fmt.Errorf("its schema has more references than the limit of %d", maxReferences)}
-		}
-
-		// Messages outlive the soft deletion of their schemas.
-		found, err := c.api.SchemaByVersion(sr.WithParams(ctx, sr.ShowDeleted), r.Subject, r.Version)
-		if err != nil {
-			return explain(err, fmt.Sprintf("version %d of %s, which the message's schema refers to", r.Version, r.Subject))
-		}
-		if err := c.resolve(ctx, s, found.References, seen); err != nil {
-			return err
-		}
-		s.References = append(s.References, Reference{r.Name, found.Schema.Schema})
+func (n *node) fetch(ctx context.Context, id schemaID) (*Source, error) {
+	found, err := n.fetchByKind(ctx, id)
+	if err == nil && id.isAssumed {
+		found.doubt = apicurio{n}.doubtAbout(ctx, id, found.Text)
 	}
-	return nil
+	return found, err
 }
 
-// Check verifies that a registry answers, and takes the credentials.
+func (n *node) fetchByKind(ctx context.Context, id schemaID) (*Source, error) {
+	switch {
+	case id.kind == globalID || id.kind == contentID:
+		return apicurio{n}.fetch(ctx, id)
+	case n.confluent == "":
+		return nil, unusable{fmt.Errorf("the message has %v, in a form of Confluent's, but schema_registry.url is that of Apicurio's own API", id)}
+	case id.kind == guid:
+		return confluent{node: n}.fetchByGUID(ctx, id)
+	}
+	return confluent{node: n}.fetchByID(ctx, id)
+}
+
+// Check verifies that a node of the registry answers, and takes the credentials.
 func (c *Client) Check(ctx context.Context) error {
-	if _, err := c.fetch(ctx, 1); err != nil {
-		if _, answered := errors.AsType[absence](err); !answered {
-			return err
+	var first error
+	for _, n := range c.nodes {
+		err := n.check(ctx)
+		if err == nil {
+			return nil
 		}
+		first = cmp.Or(first, err)
 	}
-	return nil
+	return fmt.Errorf("schema registry: %w", first)
+}
+
+// check asks for the first schema. A login may be allowed to read only others, and then passes
+// if it gets the list of those.
+func (n *node) check(ctx context.Context) error {
+	var err error
+	list := n.confluent + "/subjects"
+	if n.confluent != "" {
+		_, err = confluent{node: n}.getSchema(ctx, n.confluent+"/schemas/ids/1", "the schema id 1")
+	} else {
+		list = n.apicurio + "/search/artifacts?limit=1"
+		_, err = apicurio{n}.getText(ctx, schemaID{kind: globalID, number: 1})
+	}
+
+	if isDenial(err) {
+		_, err = n.get(ctx, list, "the subjects of its topics")
+	}
+	if isAbsence(err) || isUnusable(err) {
+		return nil
+	}
+	return err
 }

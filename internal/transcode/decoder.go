@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"time"
 
 	"chsink/internal/decode"
 	"chsink/internal/format"
@@ -27,6 +28,7 @@ type Decoder struct {
 
 	router *router // nil without a filter or routes
 	fields fieldFinder
+	made   time.Time
 }
 
 // Veto has the last word on a message that has been decoded. An error makes the message a
@@ -39,7 +41,7 @@ var ErrLeaveOut = errors.New("leave the message out")
 // NewDecoder fails only if a handler refuses the table.
 func (p *Plans) NewDecoder() (*Decoder, error) {
 	t := p.transcoder
-	d := &Decoder{plans: p, router: newRouter(t)}
+	d := &Decoder{plans: p, router: newRouter(t), made: time.Now()}
 	for _, plan := range p.Tables {
 		d.tables = append(d.tables, format.NewRow(decode.NewRows(plan)))
 	}
@@ -70,7 +72,7 @@ func (d *Decoder) formatReader() func(*source.Message) error {
 	}
 	if framed, ok := reader.(*framedJSON); ok && d.router == nil {
 		return func(m *source.Message) error {
-			text, err := framed.unframe(m.Value)
+			text, err := framed.schemas.Strip(m, registry.Value)
 			if err != nil {
 				return err
 			}
@@ -125,9 +127,10 @@ func (d *Decoder) DecodeAtOnce(messages []source.Message) Content {
 }
 
 // Decode loads the schemas that it needs, and fails only if the schema registry does.
-// The veto may be nil.
+// The veto may be nil. The messages must be older than the decoder: the time that a registry
+// gets to catch up with them counts from when that was made.
 func (d *Decoder) Decode(ctx context.Context, messages []source.Message, veto Veto) (Content, error) {
-	content, err := d.decode(messages, veto, func(missing *registry.NotLoaded) error { return missing.Load(ctx) })
+	content, err := d.decode(messages, veto, func(missing *registry.NotLoaded) error { return missing.Load(ctx, d.made) })
 	return content, problem.WithCause(status.CauseRegistry, err)
 }
 
@@ -173,7 +176,7 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 // appendMessage adds all of a message's rows. After an error the caller takes them back.
 func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) error {
 	if err := d.readSafely(m); err != nil {
-		return err
+		return d.nameGlue(m, err)
 	}
 	if veto != nil {
 		if err := veto(m); err != nil {
@@ -190,6 +193,17 @@ func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) 
 		content.Tally.Filtered++
 	}
 	return nil
+}
+
+// nameGlue adds to the reason why a message cannot be read, if that is likely to be its frame.
+func (d *Decoder) nameGlue(m *source.Message, err error) error {
+	t := d.plans.transcoder
+	_, isPending := errors.AsType[*registry.NotLoaded](err)
+	mayBeFramed := t.format.Framed && t.options.Handler == nil
+	if !mayBeFramed || isPending || !registry.IsGlue(m.Value) || errors.Is(err, registry.ErrGlue) {
+		return err
+	}
+	return decode.Within(registry.ErrGlue.Error(), err)
 }
 
 func (d *Decoder) gaveRows() bool {

@@ -18,22 +18,14 @@ import (
 
 // jsonReaders returns nil for plain JSON, which the decoder reads without a reader.
 func jsonReaders(o Options) (readerMaker, error) {
-	// A JSON schema changes no value. It is looked up so that a message that only starts
-	// with a zero byte is not taken for a framed one.
-	known := registry.NewCache(o.Registry, "JSON", func(*registry.Source) (bool, error) { return true, nil })
-	unframe := func(message []byte) ([]byte, error) {
-		if o.Registry == nil || !registry.IsFramed(message) {
-			return message, nil
-		}
-		_, text, err := known.Unframe(message)
-		return text, err
-	}
+	// A JSON schema changes no value, and so is not compiled.
+	known := registry.NewCache(o.Registry, "JSON", func(*registry.Source) (bool, error) { return true, nil }, o.Log)
 
 	switch {
 	case o.Debezium != nil:
-		return func(*decode.Plan) format.Reader { return debezium.NewJSON(*o.Debezium, unframe) }, nil
+		return func(*decode.Plan) format.Reader { return debezium.NewJSON(*o.Debezium, new(known.Finder()).Strip) }, nil
 	case o.Registry != nil:
-		return func(*decode.Plan) format.Reader { return &framedJSON{unframe: unframe} }, nil
+		return func(*decode.Plan) format.Reader { return &framedJSON{schemas: known.Finder()} }, nil
 	}
 	return nil, nil
 }
@@ -41,11 +33,11 @@ func jsonReaders(o Options) (readerMaker, error) {
 // framedJSON reads JSON that may follow a schema's id.
 type framedJSON struct {
 	plain   format.JSON
-	unframe func([]byte) ([]byte, error)
+	schemas registry.Finder[bool]
 }
 
 func (f *framedJSON) Each(m *source.Message, visit func(format.Record) error) error {
-	text, err := f.unframe(m.Value)
+	text, err := f.schemas.Strip(m, registry.Value)
 	if err != nil {
 		return err
 	}
@@ -70,7 +62,7 @@ func delimitedReaders(dialect csv.Dialect, escapes bool) readerMaker {
 }
 
 func avroReaders(o Options) (readerMaker, error) {
-	template := avro.Reader{Registry: registry.NewCache(o.Registry, "AVRO", avro.Compile)}
+	template := avro.Reader{Registry: registry.NewCache(o.Registry, "AVRO", avro.Compile, o.Log).Finder()}
 	if o.SchemaFile != "" {
 		text, err := os.ReadFile(o.SchemaFile)
 		if err != nil {
@@ -93,7 +85,7 @@ func avroReaders(o Options) (readerMaker, error) {
 
 func protobufReaders(o Options) (readerMaker, error) {
 	if o.SchemaFile == "" {
-		cache := registry.NewCache(o.Registry, "PROTOBUF", protobuf.Compile)
+		cache := registry.NewCache(o.Registry, "PROTOBUF", protobuf.Compile, o.Log)
 		return func(*decode.Plan) format.Reader { return protobuf.NewFramedReader(cache) }, nil
 	}
 

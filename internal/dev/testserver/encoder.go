@@ -33,10 +33,9 @@ func Encode(ctx context.Context, encodings ...Encoding) (messages [][]byte, err 
 	}
 	var lines strings.Builder
 	for i := 0; i < len(encodings) && err == nil; i++ {
-		e, schema := encodings[i], []byte(encodings[i].Schema)
-		if e.Kind == "protobuf" {
-			schema, err = e.descriptors(ctx)
-		}
+		var schema []byte
+		e := encodings[i]
+		schema, err = e.schemaBytes(ctx)
 		fmt.Fprintln(&lines, e.Kind, base64.StdEncoding.EncodeToString(schema), base64.StdEncoding.EncodeToString([]byte(e.Value)))
 	}
 	if err != nil {
@@ -55,6 +54,14 @@ func Encode(ctx context.Context, encodings ...Encoding) (messages [][]byte, err 
 		return nil, fmt.Errorf("encoding %s: %w\n%s", encodings[min(len(messages), len(encodings)-1)].Value, err, out[max(0, len(out)-1500):])
 	}
 	return messages, nil
+}
+
+// schemaBytes is the schema as the Java programs take it.
+func (e Encoding) schemaBytes(ctx context.Context) ([]byte, error) {
+	if e.Kind == "protobuf" {
+		return e.descriptors(ctx)
+	}
+	return []byte(e.Schema), nil
 }
 
 // descriptors lists each file after those that it imports.

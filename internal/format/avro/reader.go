@@ -16,7 +16,7 @@ import (
 // Reader reads messages with one schema, or else with those of a registry. It serves one goroutine.
 type Reader struct {
 	Schema   *Schema
-	Registry *registry.Cache[*Schema]
+	Registry registry.Finder[*Schema]
 
 	cursor cursor
 	record Record
@@ -29,13 +29,15 @@ type Record struct {
 	data   []byte
 }
 
-// Open finds a message's record, which is valid until the next call.
-func (r *Reader) Open(message []byte) (_ *Record, err error) {
-	schema, c := r.Schema, &r.cursor
+// Open finds the record in a message's value or key. It is valid until the next call.
+func (r *Reader) Open(m *source.Message, part registry.Part) (*Record, error) {
+	schema, message, c := r.Schema, part.Of(m), &r.cursor
 	if schema == nil {
-		if schema, message, err = r.Registry.Unframe(message); err != nil {
+		found, frame, err := r.Registry.Unframe(m, part)
+		if err != nil {
 			return nil, err
 		}
+		schema, message = found, frame.Body
 	} else if bytes.HasPrefix(message, []byte("Obj\x01")) {
 		return nil, errors.New("the message is an Avro container file; send each of its records as a message")
 	}
@@ -52,7 +54,7 @@ func (r *Reader) Open(message []byte) (_ *Record, err error) {
 
 // Each visits the message's one record.
 func (r *Reader) Each(m *source.Message, visit func(format.Record) error) error {
-	record, err := r.Open(m.Value)
+	record, err := r.Open(m, registry.Value)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/format/avro"
+	"chsink/internal/registry"
 	"chsink/source"
 )
 
@@ -17,8 +18,8 @@ import (
 type encoding interface {
 	// event returns the op and its row: the one before a delete, and the one after anything
 	// else. The row is nil if the event has none.
-	event(value []byte) (op byte, row format.Record, err error)
-	key(key []byte) (format.Record, error)
+	event(m *source.Message) (op byte, row format.Record, err error)
+	key(m *source.Message) (format.Record, error)
 }
 
 // Reader reads one change from each message. It is also the current record. It serves one
@@ -41,8 +42,8 @@ func newReader(cfg Options, values, keys encoding) *Reader {
 func (r *Reader) Each(m *source.Message, visit func(format.Record) error) (err error) {
 	op := byte('d')
 	if m.Value != nil {
-		op, r.Record, err = r.values.event(m.Value)
-	} else if r.Record, err = r.keys.key(m.Key); err != nil {
+		op, r.Record, err = r.values.event(m)
+	} else if r.Record, err = r.keys.key(m); err != nil {
 		err = fmt.Errorf("the key of a tombstone: %w", err)
 	}
 
@@ -121,7 +122,7 @@ func (r *Reader) Fields() []format.Field {
 
 // KeyFields names the primary key of the current change. Call it last, as it can outdate the record.
 func (r *Reader) KeyFields() (names []string, err error) {
-	key, err := r.keys.key(r.message.Key)
+	key, err := r.keys.key(r.message)
 	var object []byte
 	if err == nil {
 		object, err = key.AppendJSON(nil)
@@ -151,8 +152,8 @@ type avroEvents struct {
 	parts [3]avro.Record // for each of the names
 }
 
-func (a *avroEvents) event(value []byte) (op byte, row format.Record, err error) {
-	envelope, err := a.Open(value)
+func (a *avroEvents) event(m *source.Message) (op byte, row format.Record, err error) {
+	envelope, err := a.Open(m, registry.Value)
 	if err == nil {
 		err = envelope.Parts(a.names, a.parts[:])
 	}
@@ -170,4 +171,4 @@ func (a *avroEvents) event(value []byte) (op byte, row format.Record, err error)
 	return op, part, nil
 }
 
-func (a *avroEvents) key(key []byte) (format.Record, error) { return a.Open(key) }
+func (a *avroEvents) key(m *source.Message) (format.Record, error) { return a.Open(m, registry.Key) }

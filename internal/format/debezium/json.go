@@ -11,13 +11,17 @@ import (
 	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/format"
+	"chsink/internal/registry"
+	"chsink/source"
 )
 
 const maxSchemas = 16
 
-// NewJSON reads events with or without their schema beside them. unframe removes what
-// may stand before the JSON.
-func NewJSON(cfg Options, unframe func([]byte) ([]byte, error)) *Reader {
+// Unframe returns the JSON in a message's value or key, without what may stand before it.
+type Unframe func(*source.Message, registry.Part) ([]byte, error)
+
+// NewJSON reads events with or without their schema beside them.
+func NewJSON(cfg Options, unframe Unframe) *Reader {
 	events := func() *jsonEvents {
 		return &jsonEvents{unframe: unframe, textDecimals: cfg.Decimals == "text", schemas: map[string]*connectSchema{}, names: &format.Names{}}
 	}
@@ -26,7 +30,7 @@ func NewJSON(cfg Options, unframe func([]byte) ([]byte, error)) *Reader {
 
 // jsonEvents reads events in JSON. It is also the row of the current one.
 type jsonEvents struct {
-	unframe      func([]byte) ([]byte, error)
+	unframe      Unframe
 	textDecimals bool
 	schemas      map[string]*connectSchema // by their text
 	walker       decode.Walker
@@ -42,8 +46,9 @@ type jsonEvents struct {
 
 // unwrap takes a payload and its schema apart. It offers visit the outermost members, which
 // spares a message that is not wrapped a second pass.
-func (j *jsonEvents) unwrap(message []byte, visit func(name, value []byte) error) (payload []byte, schema *connectSchema, err error) {
-	if message, err = j.unframe(message); err != nil {
+func (j *jsonEvents) unwrap(m *source.Message, part registry.Part, visit func(name, value []byte) error) (payload []byte, schema *connectSchema, err error) {
+	message, err := j.unframe(m, part)
+	if err != nil {
 		return nil, nil, err
 	}
 	message = bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\ufeff")))
@@ -78,7 +83,7 @@ func (j *jsonEvents) unwrap(message []byte, visit func(name, value []byte) error
 	return payload, schema, nil
 }
 
-func (j *jsonEvents) event(value []byte) (op byte, row format.Record, err error) {
+func (j *jsonEvents) event(m *source.Message) (op byte, row format.Record, err error) {
 	var before, after []byte
 	visit := func(name, value []byte) error {
 		switch string(name) {
@@ -94,7 +99,7 @@ func (j *jsonEvents) event(value []byte) (op byte, row format.Record, err error)
 		return nil
 	}
 
-	payload, schema, err := j.unwrap(value, visit)
+	payload, schema, err := j.unwrap(m, registry.Value, visit)
 	if err == nil && op == 0 {
 		err = j.walker.Members(payload, visit)
 	}
@@ -109,8 +114,8 @@ func (j *jsonEvents) event(value []byte) (op byte, row format.Record, err error)
 	return op, j, j.open(object, schema.member(name))
 }
 
-func (j *jsonEvents) key(key []byte) (format.Record, error) {
-	payload, schema, err := j.unwrap(key, func(_, _ []byte) error { return nil })
+func (j *jsonEvents) key(m *source.Message) (format.Record, error) {
+	payload, schema, err := j.unwrap(m, registry.Key, func(_, _ []byte) error { return nil })
 	if err != nil {
 		return nil, err
 	}

@@ -1,8 +1,6 @@
 package protobuf
 
 import (
-	"encoding/binary"
-	"errors"
 	"fmt"
 
 	"chsink/internal/format"
@@ -13,9 +11,9 @@ import (
 // Reader reads messages of one type, or else of those that a registry has. It is also
 // its current record. It serves one goroutine.
 type Reader struct {
-	registry *registry.Cache[*Schema]
-	current  *message
-	data     []byte
+	schemas *registry.Finder[*Schema] // nil for one type
+	current *message
+	data    []byte
 	// pause counts down the messages until fillInOrder is tried again.
 	pause int
 	// frames has one for each depth, and leaf is for messages that are single values.
@@ -32,52 +30,24 @@ func ReadersOf(schema *Schema, messageType string) (func() *Reader, error) {
 }
 
 // NewFramedReader reads messages that name their schema and type.
-func NewFramedReader(schemas *registry.Cache[*Schema]) *Reader { return &Reader{registry: schemas} }
+func NewFramedReader(schemas *registry.Cache[*Schema]) *Reader {
+	return &Reader{schemas: new(schemas.Finder())}
+}
 
 // Each visits the message's one record.
 func (r *Reader) Each(m *source.Message, visit func(format.Record) error) error {
 	data := m.Value
-	if r.registry != nil {
-		schema, rest, err := r.registry.Unframe(data)
+	if r.schemas != nil {
+		schema, frame, err := r.schemas.Unframe(m, registry.Value)
 		if err != nil {
 			return err
 		}
-		if r.current, data, err = schema.byIndexes(rest); err != nil {
+		if r.current, data, err = schema.open(frame); err != nil {
 			return err
 		}
 	}
 	r.data = data
 	return visit(r)
-}
-
-// byIndexes reads the path to a message within its file: a count and that many indexes,
-// or only 0 for the first message.
-func (s *Schema) byIndexes(data []byte) (m *message, rest []byte, err error) {
-	next := func() int64 {
-		n, width := binary.Varint(data)
-		if width <= 0 {
-			return -1
-		}
-		data = data[width:]
-		return n
-	}
-
-	count, choices := next(), s.messages
-	if count == 0 && len(choices) > 0 {
-		return choices[0], data, nil
-	}
-	for ; count > 0; count-- {
-		i := next()
-		if i < 0 || i >= int64(len(choices)) {
-			break
-		}
-		m = choices[i]
-		choices = m.nested
-	}
-	if count != 0 || m == nil {
-		return nil, nil, errors.New("the message's indexes name no type of its schema")
-	}
-	return m, data, nil
 }
 
 func (r *Reader) frameAt(depth int) *frame {

@@ -1,0 +1,50 @@
+package registry
+
+import "chsink/source"
+
+// Finder finds the schemas of messages in a cache. It keeps the last one, which the next message
+// mostly has too. It serves one goroutine, and a copy can serve another.
+type Finder[S any] struct {
+	cache *Cache[S]
+	frame Frame
+
+	lastID schemaID
+	last   S
+}
+
+// Finder makes one.
+func (c *Cache[S]) Finder() Finder[S] { return Finder[S]{cache: c} }
+
+// Unframe returns the schema of a message's value or key, and the frame, which is valid until
+// the next call. It fails with NotLoaded, or with the reason why the message is a dead letter.
+func (f *Finder[S]) Unframe(m *source.Message, part Part) (schema S, frame *Frame, err error) {
+	if err := f.cache.client.framing.split(m, part, &f.frame); err != nil {
+		return schema, nil, err
+	}
+	err = f.find(f.frame.id)
+	return f.last, &f.frame, err
+}
+
+// Strip removes an id in front of text that can be read without its schema. The id is looked up,
+// so that a message that only starts like a frame is not taken for one.
+func (f *Finder[S]) Strip(m *source.Message, part Part) ([]byte, error) {
+	if text := part.Of(m); f.cache.client == nil || !hasPrefix(text) {
+		return text, nil
+	}
+	if err := f.cache.client.framing.splitPrefix(m, part, &f.frame); err != nil {
+		return nil, err
+	}
+	return f.frame.Body, f.find(f.frame.id)
+}
+
+// find makes an id's schema the last one.
+func (f *Finder[S]) find(id schemaID) error {
+	if id == f.lastID {
+		return nil
+	}
+	schema, err := f.cache.lookUp(id)
+	if err == nil {
+		f.lastID, f.last = id, schema
+	}
+	return err
+}

@@ -7,7 +7,7 @@
 sources:
   main:
     type: rocketmq
-    brokers: [localhost:9876]   # the name servers
+    brokers: [localhost:9876]   # the name servers, or a 5.x proxy
     group: chsink
     # username: ${ROCKETMQ_ACCESS_KEY}
     # password: ${ROCKETMQ_SECRET_KEY}

@@ -20,6 +20,7 @@ import (
 // The codes of replies.
 const (
 	OK          = 0
+	SystemError = 1
 	Denied      = 16
 	NoTopic     = 17
 	NoMessage   = 19

@@ -2,6 +2,7 @@
 package remoting
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -15,7 +16,7 @@ const (
 	headerBinary = 1
 	flagReply    = 1
 	languageGo   = 9
-	// clientVersion stands for 5.1. Name servers send valid JSON only from 4.9.4 on.
+	// clientVersion stands for 5.1, to which name servers from 4.9.4 on send standard JSON.
 	clientVersion = 433
 )
 
@@ -31,6 +32,8 @@ type Command struct {
 	Remark string
 	Fields Fields
 	Body   []byte
+	// Version is the sender's, as its place in RocketMQ's list of releases. Encode takes 0 for this client's.
+	Version int
 }
 
 // Int reads a field that must be a number.
@@ -54,7 +57,7 @@ func (f Frame) Encode() []byte {
 	be := binary.BigEndian
 	out := make([]byte, 8, 512+len(f.Body))
 	out = append(be.AppendUint16(out, uint16(f.Code)), languageGo)
-	out = be.AppendUint32(be.AppendUint16(out, clientVersion), f.ID)
+	out = be.AppendUint32(be.AppendUint16(out, uint16(cmp.Or(f.Version, clientVersion))), f.ID)
 	var flags uint32
 	if f.Reply {
 		flags = flagReply
@@ -100,21 +103,22 @@ func ReadFrame(in io.Reader, limit int) (Frame, error) {
 
 func parseJSONHeader(data []byte) (Frame, error) {
 	var h struct {
-		Code, Flag int
-		Opaque     int32
-		Remark     string
-		ExtFields  Fields
+		Code, Flag, Version int
+		Opaque              int32
+		Remark              string
+		ExtFields           Fields
 	}
 	if err := json.Unmarshal(data, &h); err != nil {
 		return Frame{}, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
-	return Frame{Command{Code: h.Code, Remark: h.Remark, Fields: h.ExtFields}, uint32(h.Opaque), h.Flag&flagReply != 0}, nil
+	return Frame{Command{Code: h.Code, Remark: h.Remark, Fields: h.ExtFields, Version: h.Version}, uint32(h.Opaque), h.Flag&flagReply != 0}, nil
 }
 
 func parseBinaryHeader(data []byte) (Frame, error) {
 	h := Cursor{Rest: data}
 	f := Frame{Command: Command{Code: int(h.Uint(2)), Fields: Fields{}}}
-	h.Take(3) // the language and the version
+	h.Take(1) // the language
+	f.Version = int(h.Uint(2))
 	f.ID = uint32(h.Uint(4))
 	f.Reply = h.Uint(4)&flagReply != 0
 	f.Remark = string(h.Sized(4))

@@ -2,15 +2,17 @@ package rocketmq
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"chsink/internal/remoting"
 	"chsink/source"
 )
+
+// lockWait is how long a queue's lock may be waited for without a report. It is longer than
+// a handover may take, and than the minute for which a broker keeps a dead holder's lock.
+const lockWait = 75 * time.Second
 
 // share is one member's run of the queues, as the Java client's default strategy
 // (AllocateMessageQueueAveragely) cuts them: the first members get one more.
@@ -20,132 +22,122 @@ func share(queues []queueKey, members, index int) []queueKey {
 	return queues[start(index):start(index+1)]
 }
 
-// held lists the queues that match and are not on their way out.
-func (m *member) held(match func(*queue) bool) (queues []*queue) {
-	m.consumer.mu.Lock()
-	defer m.consumer.mu.Unlock()
-	for _, q := range m.consumer.queues {
-		if !q.leaving && match(q) {
-			queues = append(queues, q)
+// allot says to which member each of a topic's queues on one broker falls.
+func allot(r route, topic, broker string, members []string) map[queueKey]string {
+	all, owners := r.queues(topic), map[queueKey]string{}
+	for i, id := range members {
+		for _, key := range share(all, len(members), i) {
+			if key.Broker == broker {
+				owners[key] = id
+			}
 		}
 	}
-	return queues
+	return owners
 }
 
-// rebalance reports whether this instance now reads all of its share.
-func (m *member) rebalance(ctx context.Context) (done bool) {
+// balance reports whether this instance now reads all of its share of the broker's queues.
+func (s *session) balance(ctx context.Context) (done bool) {
+	if !s.consumer.broadcasting() && time.Now().Before(s.settledAt) {
+		return false
+	}
+	members, failure := s.members(ctx)
+
 	done = true
-	for topic := range m.routes {
-		complete, err := m.balanceTopic(ctx, topic)
-		m.consumer.board.Set(topic, "balance", err)
-		done = done && complete && err == nil
+	for topic, l := range s.listed {
+		awaited, err := s.consumer.awaitedPlace(s.broker.name), failure
+		if failure == nil {
+			awaited, err = s.balanceTopic(ctx, l, members)
+		}
+		s.report(topic, aboutShare, err)
+		s.consumer.setAwaited(topicOnBroker{topic, s.broker.name}, awaited)
+		done = done && awaited == ""
 	}
 	return done
 }
 
-func (m *member) balanceTopic(ctx context.Context, topic string) (complete bool, err error) {
-	all := m.routes[topic].queues(topic)
-	mine, alone := all, true
-	if !m.consumer.broadcasting() {
-		if time.Now().Before(m.settledAt) {
-			return false, nil
-		}
-		members, err := m.members(ctx, topic)
-		if err != nil {
-			return false, err
-		}
-		mine = share(all, len(members), slices.Index(members, m.consumer.id))
-		alone = len(members) == 1
-		for _, id := range m.others[topic] {
-			if !slices.Contains(members, id) {
-				m.unlock(ctx, id, all) // it has died, and its locks would last for a minute
-			}
-		}
-		m.others[topic] = members
+// members lists the group's members on the broker, in order. In broadcasting mode nothing is shared with them.
+func (s *session) members(ctx context.Context) ([]string, error) {
+	c := s.consumer
+	if c.broadcasting() {
+		return []string{c.id}, nil
 	}
 
-	// A queue without a master can neither be read nor confirmed.
-	mine = slices.DeleteFunc(slices.Clone(mine), func(key queueKey) bool { return m.routes[topic][key.Broker].master == "" })
-	m.release(ctx, m.held(func(q *queue) bool {
-		_, kept := slices.BinarySearchFunc(mine, q.queueKey, compareKeys)
-		return q.Topic == topic && !kept
-	}), true)
-
-	complete = true
-	m.consumer.mu.Lock()
-	wanted := slices.DeleteFunc(mine, func(key queueKey) bool {
-		q := m.consumer.queues[key]
-		complete = complete && (q == nil || !q.leaving)
-		return q != nil
-	})
-	m.consumer.mu.Unlock()
-
-	granted, err := m.lock(ctx, wanted)
-	var starts errgroup.Group
-	starts.SetLimit(16)
-	for _, key := range wanted {
-		// Whoever holds the lock of a group's only member is dead.
-		if locked, answered := granted[key]; locked || answered && alone {
-			starts.Go(func() error { return m.acquire(ctx, key, locked) })
-		} else {
-			complete = false
-		}
+	members, err := c.membersAt(ctx, s.broker.name)
+	if slices.Contains(members, c.id) {
+		return members, nil
 	}
-	return complete, errors.Join(err, starts.Wait())
+	if err == nil || isRefusal(err) && !remoting.Refused(err, remoting.Denied) {
+		err = fmt.Errorf("broker %s does not list this instance; if it does not create groups by itself, create the group", s.broker.name)
+	}
+	return nil, fmt.Errorf("the members of group %s: %w", c.cfg.Group, err)
 }
 
-// acquire finds where the group stands on a queue, and begins to read it.
-func (m *member) acquire(ctx context.Context, key queueKey, locked bool) error {
-	offset, found, err := m.consumer.offsets.load(ctx, key)
-	if err == nil && !found {
-		var start source.Start
-		if key.ID < m.first[key.Topic][key.Broker].reads {
-			start = m.consumer.topics[key.Topic].Start
+// balanceTopic gives up the queues that fall to others, and takes those that fall to this
+// instance. It returns what it is still waiting for, if anything.
+func (s *session) balanceTopic(ctx context.Context, l *listing, members []string) (awaited string, err error) {
+	c := s.consumer
+	all := l.route.queuesOn(l.topic, s.broker.name)
+	for _, id := range l.members {
+		if !slices.Contains(members, id) {
+			s.unlock(ctx, id, all) // it has died, and its locks would last for a minute
 		}
-		if offset, err = m.consumer.cluster.locate(ctx, key, start); err == nil {
-			err = m.consumer.offsets.store(ctx, map[queueKey]int64{key: offset})
-		}
+	}
+	l.members = members
+
+	owners := allot(l.route, l.topic, s.broker.name, members)
+	s.release(ctx, s.held(func(q *queue) bool { return q.Topic == l.topic && owners[q.queueKey] != c.id }), handOver)
+
+	mine := slices.DeleteFunc(all, func(key queueKey) bool { return owners[key] != c.id })
+	lockedOut, err := s.take(ctx, s.unheld(mine), len(members) == 1)
+	if missing := s.unread(mine); len(missing) > 0 {
+		awaited = "the start of queue " + missing[0].name()
 	}
 	if err != nil {
-		m.unlock(ctx, m.consumer.id, []queueKey{key})
-		return fmt.Errorf("finding where to start: %w", err)
+		return awaited, err
 	}
 
-	reading, stop := context.WithCancel(ctx)
-	q := &queue{queueKey: key, stop: stop, done: make(chan struct{}), locked: locked, moveTo: -1, interrupt: func() {}}
-	m.consumer.begin(q, offset)
-	m.consumer.mu.Lock()
-	m.consumer.queues[key] = q
-	m.consumer.mu.Unlock()
-	go m.consumer.serve(reading, q)
+	if len(lockedOut) == 0 {
+		l.lockedOutSince = time.Time{}
+	} else {
+		awaited = "the last owner of queue " + lockedOut[0].name() + " to release it"
+	}
+	s.watchOthers(ctx, l, owners)
+	return awaited, s.obstacle(l, owners, lockedOut)
+}
+
+// obstacle says who keeps queues from sink: another program, or a holder that does not let go.
+func (s *session) obstacle(l *listing, owners map[queueKey]string, lockedOut []queueKey) error {
+	foreign := foreignAmong(l.members)
+	keepsQueues := len(foreign) > 0 && len(lockedOut) > 0
+	for _, id := range owners {
+		keepsQueues = keepsQueues || !isOwnKind(id)
+	}
+
+	switch {
+	case keepsQueues:
+		return &source.ForeignMembersError{Group: s.consumer.cfg.Group, Members: foreign}
+	case len(lockedOut) == 0:
+	case l.lockedOutSince.IsZero():
+		l.lockedOutSince = time.Now()
+	case time.Since(l.lockedOutSince) > lockWait:
+		return fmt.Errorf("%v falls to this instance, and another member does not release its lock; see that all instances have the same name servers", lockedOut[0])
+	}
 	return nil
 }
 
-// release gives queues up in the background, so that the other locks stay renewed.
-func (m *member) release(ctx context.Context, queues []*queue, flush bool) {
-	if len(queues) == 0 {
-		return
-	}
-	var keys []queueKey
-	for _, q := range queues {
-		q.leaving = true
-		keys = append(keys, q.queueKey)
-		q.stop()
-	}
+// unheld picks the queues that this instance neither reads nor is still releasing.
+func (s *session) unheld(keys []queueKey) []queueKey {
+	s.consumer.mu.Lock()
+	defer s.consumer.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(keys), func(key queueKey) bool { return s.consumer.queues[key] != nil })
+}
 
-	m.releases.Go(func() {
-		for _, q := range queues {
-			<-q.done
-		}
-		ctx := context.WithoutCancel(ctx)
-		flushing, cancel := context.WithTimeout(ctx, flushLimit)
-		defer cancel()
-		m.consumer.finish(flushing, queues, flush)
-		m.unlock(ctx, m.consumer.id, keys)
-		m.consumer.mu.Lock()
-		defer m.consumer.mu.Unlock()
-		for _, key := range keys {
-			delete(m.consumer.queues, key)
-		}
+// unread picks the queues that this instance does not read.
+func (s *session) unread(keys []queueKey) []queueKey {
+	s.consumer.mu.Lock()
+	defer s.consumer.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(keys), func(key queueKey) bool {
+		q := s.consumer.queues[key]
+		return q != nil && !q.leaving
 	})
 }

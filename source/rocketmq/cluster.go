@@ -1,19 +1,11 @@
 package rocketmq
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"maps"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 
 	"chsink/internal/remoting"
-	"chsink/source"
 )
 
 // The codes of requests.
@@ -22,7 +14,6 @@ const (
 	requestPull        = 11
 	requestReadOffset  = 14
 	requestStoreOffset = 15
-	requestOffsetAt    = 29
 	requestMaxOffset   = 30
 	requestMinOffset   = 31
 	requestHeartbeat   = 34
@@ -30,6 +21,7 @@ const (
 	requestMembers     = 38
 	requestLock        = 41
 	requestUnlock      = 42
+	requestAllOffsets  = 43
 	requestCheckFilter = 46
 	requestRoute       = 105
 
@@ -37,113 +29,33 @@ const (
 	noticeReset   = 220
 )
 
-// maxQueues is the most that one broker may have for a topic.
-const maxQueues = 1 << 16
-
-var errNoTopic = errors.New("no name server knows it; create it, start its broker, or mend the mapping's topic")
-
-// queueKey names a queue, as the brokers' JSON does.
-type queueKey struct {
-	Topic  string `json:"topic"`
-	Broker string `json:"brokerName"`
-	ID     int    `json:"queueId"`
-}
-
-func (k queueKey) name() string { return k.Broker + "/" + strconv.Itoa(k.ID) }
-
-func (k queueKey) String() string { return "queue " + k.name() + " of " + k.Topic }
-
-func (k queueKey) partition() *source.Partition {
-	return &source.Partition{Topic: k.Topic, Name: k.name()}
-}
-
-func keyOf(p *source.Partition) (queueKey, error) {
-	at := strings.LastIndexByte(p.Name, '/')
-	id, err := strconv.Atoi(p.Name[at+1:])
-	if at < 0 || err != nil {
-		return queueKey{}, fmt.Errorf("%q is no RocketMQ queue; write it like broker-a/0", p.Name)
-	}
-	return queueKey{p.Topic, p.Name[:at], id}, nil
-}
-
-func compareKeys(a, b queueKey) int {
-	return cmp.Or(cmp.Compare(a.Topic, b.Topic), cmp.Compare(a.Broker, b.Broker), a.ID-b.ID)
-}
-
-func (k queueKey) fields(more remoting.Fields) remoting.Fields {
-	more["topic"], more["queueId"], more["bname"] = k.Topic, strconv.Itoa(k.ID), k.Broker
-	return more
-}
-
-// route has a topic's brokers by name.
-type route map[string]routeEntry
-
-type routeEntry struct {
-	master         string // its address; empty while only replicas are up
-	reads, appends int    // the queues that can be read and written
-}
-
-// queues lists the readable queues, in the order in which clients share them out.
-func (r route) queues(topic string) (keys []queueKey) {
-	for _, broker := range slices.Sorted(maps.Keys(r)) {
-		for id := range r[broker].reads {
-			keys = append(keys, queueKey{topic, broker, id})
-		}
-	}
-	return keys
-}
-
-func parseRoute(body []byte) (route, error) {
-	const readable, writable = 4, 2
-	var data struct {
-		QueueDatas []struct {
-			BrokerName                          string
-			ReadQueueNums, WriteQueueNums, Perm int
-		}
-		BrokerDatas []struct {
-			BrokerName  string
-			BrokerAddrs map[string]string
-		}
-		TopicQueueMappingByBroker map[string]json.RawMessage
-	}
-	if err := json.Unmarshal(body, &data); err != nil {
-		return nil, fmt.Errorf("%w: the route: %w", remoting.ErrMalformed, err)
-	}
-	if len(data.TopicQueueMappingByBroker) > 0 {
-		return nil, errors.New("it is a static topic, whose logical queues are not supported")
-	}
-	masters, r := map[string]string{}, route{}
-	for _, b := range data.BrokerDatas {
-		masters[b.BrokerName] = b.BrokerAddrs["0"]
-	}
-	for _, q := range data.QueueDatas {
-		if max(q.ReadQueueNums, q.WriteQueueNums) > maxQueues {
-			return nil, fmt.Errorf("broker %s has more than the limit of %d queues for it", q.BrokerName, maxQueues)
-		}
-		entry := routeEntry{master: masters[q.BrokerName]}
-		if q.Perm&readable != 0 {
-			entry.reads = q.ReadQueueNums
-		}
-		if q.Perm&writable != 0 {
-			entry.appends = q.WriteQueueNums
-		}
-		r[q.BrokerName] = entry
-	}
-	return r, nil
-}
-
-// cluster holds the connections to the name servers and to each broker's master. It is
-// safe for concurrent use, and its mutex is the last in the lock order.
+// cluster holds the connections to the name servers and the brokers. Brokers with one address,
+// as behind a proxy, share a connection, because a server counts each connection as a member.
+// It is safe for concurrent use, and its mutex is the last in the lock order.
 type cluster struct {
 	options     remoting.Options
 	nameServers []*remoting.Client
 
 	mu      sync.Mutex
-	masters map[string]*remoting.Client
+	servers map[string]server // by broker name
 }
 
+// server is the master or slave that answers for a broker's name.
+type server struct {
+	*remoting.Client
+	slave bool
+}
+
+// connectionID tells a connection from all others. A server may have restarted or been replaced when it differs.
+type connectionID struct {
+	client *remoting.Client
+	number int64
+}
+
+func (s server) connection() connectionID { return connectionID{s.Client, s.Connections()} }
+
 func newCluster(nameServers []string, options remoting.Options) *cluster {
-	c := &cluster{options: options, masters: map[string]*remoting.Client{}}
+	c := &cluster{options: options, servers: map[string]server{}}
 	options.Broken = nil // name servers close idle connections, and keep nothing for them
 	for _, address := range nameServers {
 		c.nameServers = append(c.nameServers, remoting.NewClient(address, options))
@@ -151,92 +63,57 @@ func newCluster(nameServers []string, options remoting.Options) *cluster {
 	return c
 }
 
-// route asks all name servers at once. The first answer will do, unless it lacks a
-// master that is known: a name server that has just started has not heard of all.
-func (c *cluster) route(ctx context.Context, topic string, known route) (route, error) {
-	type answer struct {
-		route route
-		err   error
-	}
-	answers := make(chan answer, len(c.nameServers))
-	for _, server := range c.nameServers {
-		go func() {
-			var a answer
-			reply, err := server.Do(ctx, requestTimeout, remoting.Command{Code: requestRoute, Fields: remoting.Fields{"topic": topic}})
-			if a.err = err; err == nil {
-				a.route, a.err = parseRoute(reply.Body)
-			} else if remoting.Refused(err, remoting.NoTopic) {
-				a.err = errNoTopic
-			}
-			answers <- a
-		}()
-	}
-	merged, failure := route{}, errNoTopic
-	for i := range c.nameServers {
-		a := <-answers
-		if a.err != nil && (i == 0 || !errors.Is(failure, errNoTopic)) {
-			failure = a.err
-		}
-		for name, entry := range a.route {
-			if merged[name].master == "" {
-				merged[name] = entry
-			}
-		}
-		if len(merged) > 0 && merged.covers(known) {
-			break
-		}
-	}
-	if len(merged) == 0 {
-		return nil, fmt.Errorf("topic %s: %w", topic, failure)
-	}
-	c.learn(merged)
-	return merged, nil
-}
-
-func (r route) covers(known route) bool {
-	for name, entry := range known {
-		if entry.master != "" && r[name].master == "" {
-			return false
-		}
-	}
-	return true
-}
-
+// learn takes the brokers' addresses from a route, and closes the connections that none has any more.
 func (c *cluster) learn(r route) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, entry := range r {
-		old := c.masters[name]
-		if entry.master == "" || old != nil && old.Address == entry.master {
+		if entry.address == "" {
 			continue
 		}
-		if old != nil {
+		client := c.clientLocked(entry.address)
+		if client == nil {
+			client = remoting.NewClient(entry.address, c.options)
+		}
+
+		old := c.servers[name].Client
+		c.servers[name] = server{client, entry.slave}
+		if old != nil && c.clientLocked(old.Address) == nil {
 			old.Close()
 		}
-		c.masters[name] = remoting.NewClient(entry.master, c.options)
 	}
 }
 
-func (c *cluster) master(broker string) (*remoting.Client, error) {
+func (c *cluster) clientLocked(address string) *remoting.Client {
+	for _, s := range c.servers {
+		if s.Address == address {
+			return s.Client
+		}
+	}
+	return nil
+}
+
+func (c *cluster) server(broker string) (server, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if client := c.masters[broker]; client != nil {
-		return client, nil
+	s, known := c.servers[broker]
+	if !known {
+		return s, fmt.Errorf("broker %s has neither a master nor a slave", broker)
 	}
-	return nil, fmt.Errorf("broker %s has no master", broker)
+	return s, nil
 }
 
 func (c *cluster) ask(ctx context.Context, broker string, request remoting.Command) (remoting.Command, error) {
-	client, err := c.master(broker)
+	s, err := c.server(broker)
 	if err != nil {
 		return remoting.Command{}, err
 	}
-	return client.Do(ctx, requestTimeout, request)
+	return s.Do(ctx, requestTimeout, request)
 }
 
 // offset sends one of the requests whose answer is an offset.
-func (c *cluster) offset(ctx context.Context, code int, key queueKey, fields remoting.Fields) (int64, error) {
-	reply, err := c.ask(ctx, key.Broker, remoting.Command{Code: code, Fields: key.fields(fields)})
+func (c *cluster) offset(ctx context.Context, code int, key queueKey) (int64, error) {
+	reply, err := c.ask(ctx, key.Broker, remoting.Command{Code: code, Fields: key.fields(remoting.Fields{})})
 	if err != nil {
 		return 0, fmt.Errorf("%v: %w", key, err)
 	}
@@ -244,21 +121,22 @@ func (c *cluster) offset(ctx context.Context, code int, key queueKey, fields rem
 	return max(offset, 0), err // a queue that never had a message gives -1
 }
 
-// locate finds the offset that a start stands for.
-func (c *cluster) locate(ctx context.Context, key queueKey, start source.Start) (int64, error) {
-	switch {
-	case start.Latest:
-		return c.offset(ctx, requestMaxOffset, key, remoting.Fields{})
-	case start.Time.IsZero():
-		return c.offset(ctx, requestMinOffset, key, remoting.Fields{})
+// bounds returns a queue's first offset, and the one behind its last message.
+func (c *cluster) bounds(ctx context.Context, key queueKey) (first, end int64, err error) {
+	if first, err = c.offset(ctx, requestMinOffset, key); err != nil {
+		return 0, 0, err
 	}
-	return c.offset(ctx, requestOffsetAt, key, remoting.Fields{"timestamp": strconv.FormatInt(start.Time.UnixMilli(), 10)})
+	end, err = c.offset(ctx, requestMaxOffset, key)
+	return first, end, err
 }
 
 func (c *cluster) close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, client := range slices.AppendSeq(slices.Clone(c.nameServers), maps.Values(c.masters)) {
+	for _, client := range c.nameServers {
 		client.Close()
+	}
+	for _, s := range c.servers {
+		s.Close()
 	}
 }

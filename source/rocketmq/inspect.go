@@ -6,37 +6,26 @@ import (
 	"errors"
 	"fmt"
 
+	"golang.org/x/sync/errgroup"
+
 	"chsink/internal/remoting"
 	"chsink/source"
 )
-
-// toolsGroup exists on every broker. A pull in it cannot take the one notice of an
-// offset reset that is meant for the real group.
-const toolsGroup = "TOOLS_CONSUMER"
 
 func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
 	r, err := c.cluster.route(ctx, topic, nil)
 	if err != nil {
 		return 0, err
 	}
+
+	var checks errgroup.Group
 	for broker, entry := range r {
-		if entry.reads == 0 {
-			continue
+		if entry.reads > 0 {
+			checks.Go(func() error { return c.checkBroker(ctx, topic, broker) })
 		}
-		// Reading the offset takes the same permissions as pulling.
-		if _, _, err := (&brokerOffsets{c.cluster, c.cfg.Group}).load(ctx, queueKey{topic, broker, 0}); err != nil {
-			return 0, err
-		}
-		if s := c.topics[topic]; s != nil && s.SQL92 != "" {
-			body, _ := json.Marshal(struct { // plain values cannot fail
-				ID           string        `json:"clientId"`
-				Group        string        `json:"group"`
-				Subscription *subscription `json:"subscriptionData"`
-			}{c.id, c.cfg.Group, s})
-			if _, err := c.cluster.ask(ctx, broker, remoting.Command{Code: requestCheckFilter, Body: body}); err != nil {
-				return 0, fmt.Errorf("sql92, which needs enablePropertyFilter on the broker: %w", err)
-			}
-		}
+	}
+	if err := checks.Wait(); err != nil {
+		return 0, err
 	}
 
 	queues := r.queues(topic)
@@ -46,12 +35,53 @@ func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
 	return len(queues), nil
 }
 
+func (c *consumer) checkBroker(ctx context.Context, topic, broker string) error {
+	// Reading the offset takes the same permissions as pulling.
+	if _, err := c.groupOffsets.ask(ctx, queueKey{topic, broker, 0}); err != nil {
+		return err
+	}
+	s := c.topics[topic]
+	if s == nil || s.SQL92 == "" {
+		return nil
+	}
+
+	body, _ := json.Marshal(struct { // plain values cannot fail
+		ID           string        `json:"clientId"`
+		Group        string        `json:"group"`
+		Subscription *subscription `json:"subscriptionData"`
+	}{c.id, c.cfg.Group, s})
+	if _, err := c.cluster.ask(ctx, broker, remoting.Command{Code: requestCheckFilter, Body: body}); err != nil {
+		return fmt.Errorf("sql92, which needs enablePropertyFilter on the broker: %w", err)
+	}
+	return nil
+}
+
+// Reread has the queue revoked if its messages cannot be had for now, so that the batch can go on without them.
 func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end source.Position, each func(*source.Chunk) error) (int64, error) {
 	key, err := keyOf(p)
 	if err != nil {
 		return 0, err
 	}
-	return c.readRange(ctx, c.cfg.Group, key, int64(start), int64(end), each)
+	c.mu.Lock()
+	q := c.queues[key]
+	c.mu.Unlock()
+
+	if q != nil && !q.broker.up.Load() && c.othersAreUp(q.broker) {
+		c.setAside(q)
+		return 0, fmt.Errorf("%v cannot be read again while its broker is away", key)
+	}
+	deleted, err := c.readRange(ctx, c.cfg.Group, key, int64(start), int64(end), each)
+	if q != nil && errors.Is(err, errSlaveLacks) {
+		c.setAside(q)
+	}
+	return deleted, err
+}
+
+func (c *consumer) setAside(q *queue) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q.inTheWay = true
+	q.broker.wake.send()
 }
 
 func (c *consumer) readRange(ctx context.Context, group string, key queueKey, start, end int64, each func(*source.Chunk) error) (deleted int64, err error) {
@@ -69,6 +99,8 @@ func (c *consumer) readRange(ctx context.Context, group string, key queueKey, st
 		case err != nil:
 		case p.reset():
 			c.obeyReset(key, p.next)
+		case p.slaveLacks(from) || p.fromSlave && p.end == from:
+			err = fmt.Errorf("offset %d of %v: %w", from, key, errSlaveLacks)
 		case p.deleted(from):
 			r.skipTo(min(p.next, end))
 			deleted += r.next - from
@@ -97,22 +129,27 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 		return err
 	}
 
+	type span struct{ first, end int64 }
+	spans, err := askBrokers(ctx, r.brokers(), func(ctx context.Context, broker string) (map[queueKey]span, error) {
+		return askQueues(ctx, r.queuesOn(topic, broker), func(ctx context.Context, key queueKey) (s span, err error) {
+			s.first, s.end, err = c.cluster.bounds(ctx, key)
+			return s, err
+		})
+	})
+	if err != nil {
+		return err
+	}
+
 	var filled []queueKey
-	bounds := map[queueKey][2]int64{}
 	for _, key := range r.queues(topic) {
-		first, err1 := c.cluster.locate(ctx, key, source.Start{})
-		end, err2 := c.cluster.locate(ctx, key, source.Start{Latest: true})
-		if err := errors.Join(err1, err2); err != nil {
-			return err
-		}
-		if first < end && len(filled) < limit {
+		if s := spans[key.Broker][key]; s.first < s.end && len(filled) < limit {
 			filled = append(filled, key)
-			bounds[key] = [2]int64{first, end}
 		}
 	}
 
 	for _, key := range filled {
-		start, end := max(bounds[key][0], bounds[key][1]-int64(limit/len(filled))), bounds[key][1]
+		s := spans[key.Broker][key]
+		start, end := max(s.first, s.end-int64(limit/len(filled))), s.end
 		_, err := c.readRange(ctx, toolsGroup, key, start, end, each)
 		if remoting.Refused(err, remoting.Denied) {
 			_, err = c.readRange(ctx, c.cfg.Group, key, start, end, each)

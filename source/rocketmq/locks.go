@@ -3,10 +3,7 @@ package rocketmq
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"slices"
-	"sync"
 
 	"chsink/internal/remoting"
 )
@@ -15,107 +12,61 @@ import (
 // what the old one has written and not yet confirmed. The brokers' queue locks,
 // which pulls and commits ignore, make it wait.
 
-// askAboutLocks sends one request to each broker of the queues, side by side.
-func (m *member) askAboutLocks(ctx context.Context, code int, holder string, keys []queueKey, each func([]queueKey, remoting.Command, error)) {
-	byBroker := map[string][]queueKey{}
-	for _, key := range keys {
-		byBroker[key.Broker] = append(byBroker[key.Broker], key)
-	}
-	var mu sync.Mutex
-	var requests sync.WaitGroup
-	for broker, own := range byBroker {
-		requests.Go(func() {
-			body, _ := json.Marshal(struct { // plain values cannot fail
-				Group  string     `json:"consumerGroup"`
-				Holder string     `json:"clientId"`
-				Queues []queueKey `json:"mqSet"`
-			}{m.consumer.cfg.Group, holder, own})
-			reply, err := m.consumer.cluster.ask(ctx, broker, remoting.Command{Code: code, Body: body})
-			mu.Lock()
-			defer mu.Unlock()
-			each(own, reply, err)
-		})
-	}
-	requests.Wait()
+func (s *session) askAboutLocks(ctx context.Context, code int, holder string, keys []queueKey) (remoting.Command, error) {
+	body, _ := json.Marshal(struct { // plain values cannot fail
+		Group  string     `json:"consumerGroup"`
+		Holder string     `json:"clientId"`
+		Queues []queueKey `json:"mqSet"`
+	}{s.consumer.cfg.Group, holder, keys})
+	return s.consumer.cluster.ask(ctx, s.broker.name, remoting.Command{Code: code, Body: body})
 }
 
-// lock takes or renews locks. A queue whose broker did not answer is left out.
-func (m *member) lock(ctx context.Context, keys []queueKey) (granted map[queueKey]bool, failure error) {
-	granted = map[queueKey]bool{}
-	if m.consumer.broadcasting() {
-		for _, key := range keys {
-			granted[key] = true
-		}
-		return granted, nil
-	}
-
-	m.askAboutLocks(ctx, requestLock, m.consumer.id, keys, func(asked []queueKey, reply remoting.Command, err error) {
+// lock takes or renews locks, and says which it now holds.
+func (s *session) lock(ctx context.Context, keys []queueKey) (map[queueKey]bool, error) {
+	if len(keys) > 0 && !s.consumer.broadcasting() {
 		var answer struct{ LockOKMQSet []queueKey }
+		reply, err := s.askAboutLocks(ctx, requestLock, s.consumer.id, keys)
 		if err == nil {
-			err = json.Unmarshal(reply.Body, &answer)
+			err = remoting.Unmarshal(reply.Body, &answer)
 		}
 		if err != nil {
-			failure = errors.Join(failure, fmt.Errorf("locking queues: %w", err))
-			return
+			return nil, fmt.Errorf("locking queues: %w", err)
 		}
-		for _, key := range asked {
-			granted[key] = false
-		}
-		for _, key := range answer.LockOKMQSet {
-			granted[key] = true
-		}
-	})
-	return granted, failure
+		keys = answer.LockOKMQSet
+	}
+
+	granted := map[queueKey]bool{}
+	for _, key := range keys {
+		granted[key] = true
+	}
+	return granted, nil
 }
 
 // unlock gives up a holder's locks. It needs no answer: a lock that stays expires.
-func (m *member) unlock(ctx context.Context, holder string, keys []queueKey) {
-	if !m.consumer.broadcasting() {
-		m.askAboutLocks(ctx, requestUnlock, holder, keys, func([]queueKey, remoting.Command, error) {})
+func (s *session) unlock(ctx context.Context, holder string, keys []queueKey) {
+	if len(keys) > 0 && !s.consumer.broadcasting() {
+		_, _ = s.askAboutLocks(ctx, requestUnlock, holder, keys)
 	}
 }
 
-// renew keeps the locks, and drops the queues that someone else has taken. It tells
-// brokers that may have restarted the offsets again, as they save those only every
-// five seconds.
-func (m *member) renew(ctx context.Context, rejoined []string) {
-	if m.consumer.broadcasting() {
-		return
+// renew keeps the locks, and drops the queues that someone else has taken.
+func (s *session) renew(ctx context.Context) error {
+	queues := s.held(func(*queue) bool { return true })
+	granted, err := s.lock(ctx, keysOf(queues))
+	if remoting.Refused(err, remoting.Denied) {
+		return nil // that may be for one topic, whose pulls then say so
+	} else if err != nil {
+		return err
 	}
 
-	queues := m.held(func(q *queue) bool { return m.joined[q.Broker].client != nil })
-	var keys []queueKey
+	var taken []*queue
 	for _, q := range queues {
-		keys = append(keys, q.queueKey)
-	}
-	granted, _ := m.lock(ctx, keys) // the heartbeat reports a broker that is away
-
-	var taken, stale []*queue
-	for _, q := range queues {
-		switch locked, answered := granted[q.queueKey]; {
-		case answered && q.locked && !locked:
-			taken = append(taken, q)
-		case locked:
+		if granted[q.queueKey] {
 			q.locked = true
-			if slices.Contains(rejoined, q.Broker) {
-				stale = append(stale, q)
-			}
+		} else if q.locked {
+			taken = append(taken, q)
 		}
 	}
-	m.release(ctx, taken, false)
-	if len(stale) == 0 {
-		return
-	}
-
-	m.consumer.confirming.Lock()
-	defer m.consumer.confirming.Unlock()
-	offsets := map[queueKey]int64{}
-	m.consumer.mu.Lock()
-	for _, q := range stale {
-		if !q.superseded {
-			offsets[q.queueKey] = q.confirmed
-		}
-	}
-	m.consumer.mu.Unlock()
-	_ = m.consumer.offsets.store(ctx, offsets) // at worst, messages are read twice
+	s.release(ctx, taken, yield)
+	return nil
 }

@@ -78,11 +78,16 @@ func (f *offsetFile) read() error {
 	return nil
 }
 
-func (f *offsetFile) load(_ context.Context, key queueKey) (int64, bool, error) {
+func (f *offsetFile) load(_ context.Context, keys []queueKey) (map[queueKey]int64, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	offset, found := f.offsets[key]
-	return offset, found, nil
+	offsets := map[queueKey]int64{}
+	for _, key := range keys {
+		if offset, found := f.offsets[key]; found {
+			offsets[key] = offset
+		}
+	}
+	return offsets, nil
 }
 
 func (f *offsetFile) store(_ context.Context, offsets map[queueKey]int64) error {

@@ -29,8 +29,8 @@ func TestOffsetFile(t *testing.T) {
 	testenv.Check(t, os.WriteFile(path, []byte(offsetFileV1), 0o600))
 	f, err := openOffsetFile(dir, "g")
 	testenv.Check(t, err)
-	if offset, found, _ := f.load(t.Context(), key); !found || offset != 9007199254740993 {
-		t.Errorf("got %d", offset)
+	if offsets, _ := f.load(t.Context(), []queueKey{key}); offsets[key] != 9007199254740993 {
+		t.Errorf("got %v", offsets)
 	}
 	testenv.Check(t, f.store(t.Context(), nil))
 	if text, _ := os.ReadFile(path); string(text) != offsetFileV1 {

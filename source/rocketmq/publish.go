@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"chsink/internal/remoting"
@@ -17,15 +18,27 @@ import (
 	"chsink/source"
 )
 
-// producer goes round the queues of each topic that it sends to. Its mutex is held while a
-// route is asked for, and so comes before the cluster's.
+const (
+	// sendTimeout is above the five seconds for which a master waits for its disk or its slave.
+	sendTimeout = 8 * time.Second
+	// longestRest bounds the time for which a broker that does not take messages is left out.
+	longestRest = time.Minute
+)
+
+// producer goes round the brokers and queues of each topic that it sends to. Its mutex is held
+// while a route is asked for, and so comes before the cluster's.
 type producer struct {
 	mu     sync.Mutex
 	topics map[string]*outlet
+	sent   atomic.Int64
+	// warned has it say only once that a broker stores messages less safely than it is set to.
+	warned sync.Once
 }
 
+// outlet has the masters that take a topic's messages. Only its rotation changes.
 type outlet struct {
-	queues   []queueKey
+	route    route
+	brokers  []string
 	rotation *rotation.Rotation
 	asked    time.Time
 }
@@ -35,28 +48,29 @@ func (c *consumer) outlet(ctx context.Context, topic string) (*outlet, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	old := p.topics[topic]
-	if old != nil && time.Since(old.asked) < rebalanceEvery {
+	if old != nil && time.Since(old.asked) < longestRound {
 		return old, nil
 	}
 
 	r, err := c.cluster.route(ctx, topic, nil)
-	if err != nil {
+	if err != nil && old == nil {
 		return nil, err
+	} else if err != nil {
+		r = old.route // the brokers may well outlive their name servers
 	}
-	o := &outlet{asked: time.Now()}
-	for broker, entry := range r {
-		for id := 0; id < entry.appends && entry.master != ""; id++ {
-			o.queues = append(o.queues, queueKey{topic, broker, id})
-		}
-	}
-	if len(o.queues) == 0 {
-		return nil, fmt.Errorf("topic %s has no queue that can be written; check its perm", topic)
+	o := &outlet{route: r, asked: time.Now()}
+	o.brokers = slices.DeleteFunc(r.brokers(), func(broker string) bool { return r[broker].appends == 0 || !r[broker].hasMaster() })
+	if len(o.brokers) == 0 {
+		return nil, fmt.Errorf("topic %s has no queue that can be written; check its perm, and that its broker has a master", topic)
 	}
 
+	o.rotation = rotation.New(len(o.brokers), longestRest)
+	if old != nil && slices.Equal(old.brokers, o.brokers) {
+		o.rotation = old.rotation
+	}
 	if p.topics == nil {
 		p.topics = map[string]*outlet{}
 	}
-	o.rotation = rotation.New(len(o.queues), rotation.FirstCooldown)
 	p.topics[topic] = o
 	return o, nil
 }
@@ -98,14 +112,58 @@ func (c *consumer) Publish(ctx context.Context, topic string, m *source.Message)
 		return err
 	}
 
-	at := o.rotation.Order()[0]
-	_, err = c.cluster.ask(ctx, o.queues[at].Broker, remoting.Command{Code: requestSend, Body: m.Value, Fields: o.queues[at].fields(remoting.Fields{
-		"producerGroup": c.cfg.Group, "defaultTopic": "TBW102", "defaultTopicQueueNums": "4", "sysFlag": "0", "flag": "0",
-		"bornTimestamp": strconv.FormatInt(time.Now().UnixMilli(), 10), "properties": string(text),
-	})})
-	if remoting.Refused(err, illegalMessage) {
-		return fmt.Errorf("%w: %w", source.ErrUnfit, err)
+	for _, at := range c.turns(o) {
+		broker := o.brokers[at]
+		turn := c.producer.sent.Add(1) / int64(len(o.brokers))
+		err = c.send(ctx, queueKey{topic, broker, int(turn % int64(o.route[broker].appends))}, m.Value, text)
+		switch {
+		case err == nil:
+			o.rotation.Report(at, true)
+			return nil
+		case remoting.Refused(err, illegalMessage):
+			return fmt.Errorf("%w: %w", source.ErrUnfit, err)
+		case ctx.Err() != nil:
+			return err
+		}
+		o.rotation.Rest(at)
 	}
-	o.rotation.Report(at, err == nil)
+	return err
+}
+
+// turns orders an outlet's brokers for one message. Those that the sessions know to be away come last.
+func (c *consumer) turns(o *outlet) []int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	var up, away []int
+	for _, at := range o.rotation.Order() {
+		if b := c.brokers[o.brokers[at]]; b != nil && !b.up.Load() {
+			away = append(away, at)
+		} else {
+			up = append(up, at)
+		}
+	}
+	return append(up, away...)
+}
+
+// send stores a message on a queue. A master that has it, but not yet on its disk or its slave,
+// has stored it too: sending it again would only add a copy.
+func (c *consumer) send(ctx context.Context, key queueKey, body, properties []byte) error {
+	const flushDiskTimeout, slaveNotAvailable, flushSlaveTimeout = 10, 11, 12
+	server, err := c.cluster.server(key.Broker)
+	if err != nil {
+		return err
+	}
+	reply, err := server.Do(ctx, sendTimeout, remoting.Command{Code: requestSend, Body: body, Fields: key.fields(remoting.Fields{
+		"producerGroup": c.cfg.Group, "defaultTopic": "TBW102", "defaultTopicQueueNums": "4", "sysFlag": "0", "flag": "0",
+		"bornTimestamp": strconv.FormatInt(time.Now().UnixMilli(), 10), "properties": string(properties),
+	})})
+
+	switch reply.Code {
+	case flushDiskTimeout, slaveNotAvailable, flushSlaveTimeout:
+		c.producer.warned.Do(func() {
+			c.cfg.Logger.Warn("a master has stored a dead letter, but not on its disk or its slave in time", "topic", key.Topic, "broker", key.Broker, "code", reply.Code)
+		})
+		return nil
+	}
 	return err
 }

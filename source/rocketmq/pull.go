@@ -25,6 +25,23 @@ const (
 type pulled struct {
 	remoting.Command
 	next, first, end int64
+	connection       connectionID
+	fromSlave        bool
+}
+
+// errSlaveLacks means that only the master can say what has become of an offset.
+var errSlaveLacks = errors.New("the slave does not have it, so it waits for the master")
+
+// slaveLacks reports whether a slave has been asked for an offset outside its log. By default a slave
+// suggests the same offset again, which also gives away one that the route shows as the master.
+func (p *pulled) slaveLacks(from int64) bool {
+	isOutside := from < p.first || from > p.end
+	return isOutside && !p.reset() && (p.fromSlave || p.next == from)
+}
+
+// pastEnd reports whether the master's log ends before the offset.
+func (p *pulled) pastEnd(from int64) bool {
+	return p.Code == remoting.OffsetMoved && !p.reset() && p.next <= from
 }
 
 // reset reports whether an operator has moved the group to next.
@@ -51,7 +68,9 @@ type reading struct {
 
 	chunk   *source.Chunk // up to next; nil if that has all been emitted
 	headers []source.Header
-	endSeen time.Time
+	// last is the last message that was taken, and trusted the connection on which the log is known to have it.
+	last    landmark
+	trusted connectionID
 }
 
 func (r *reading) pull(ctx context.Context, wait time.Duration) (p pulled, err error) {
@@ -60,13 +79,13 @@ func (r *reading) pull(ctx context.Context, wait time.Duration) (p pulled, err e
 	if wait > 0 {
 		flags |= mayWait
 	}
-	client, err := r.consumer.cluster.master(r.Broker)
+	server, err := r.consumer.cluster.server(r.Broker)
 	if err != nil {
 		return p, err
 	}
 
 	// The broker looks for expired polls only every five seconds.
-	p.Command, err = client.Do(ctx, wait+4*requestTimeout, remoting.Command{Code: requestPull, Fields: r.fields(remoting.Fields{
+	p.Command, err = server.Do(ctx, wait+4*requestTimeout, remoting.Command{Code: requestPull, Fields: r.fields(remoting.Fields{
 		"consumerGroup": r.group, "queueOffset": strconv.FormatInt(r.next, 10), "maxMsgNums": strconv.FormatInt(min(pullMessages, r.stop-r.next), 10),
 		"sysFlag": strconv.Itoa(flags), "commitOffset": "0", "suspendTimeoutMillis": strconv.FormatInt(wait.Milliseconds(), 10),
 		"subscription": r.topic.Expression, "expressionType": r.topic.Language, "subVersion": strconv.FormatInt(r.topic.Version, 10),
@@ -74,6 +93,9 @@ func (r *reading) pull(ctx context.Context, wait time.Duration) (p pulled, err e
 	if err != nil && p.Code != remoting.NoMessage && p.Code != remoting.FilteredOut && p.Code != remoting.OffsetMoved {
 		return p, fmt.Errorf("pulling %v: %w", r.queueKey, err)
 	}
+
+	p.connection = server.connection()
+	p.fromSlave = server.slave
 
 	var errs [3]error
 	p.next, errs[0] = p.Int("nextBeginOffset")
@@ -87,8 +109,8 @@ func (r *reading) malformed(err error) error {
 	if err == nil {
 		return nil
 	}
-	if client, missing := r.consumer.cluster.master(r.Broker); missing == nil {
-		client.Break(err)
+	if server, missing := r.consumer.cluster.server(r.Broker); missing == nil {
+		server.Break(err)
 	}
 	return fmt.Errorf("pulling %v at offset %d: %w", r.queueKey, r.next, err)
 }
@@ -109,6 +131,7 @@ func (r *reading) take(p *pulled) (more bool, err error) {
 			break
 		}
 		r.skipTo(rec.offset + 1)
+		r.last = landmark{rec.offset, rec.stored}
 		r.chunk.Size += before - len(rest)
 		r.add(&rec)
 		if (r.chunk.Size >= chunkBytes || len(r.chunk.Messages) == r.topic.ChunkMessages) && !r.flush() {

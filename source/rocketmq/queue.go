@@ -3,8 +3,6 @@ package rocketmq
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"math"
 	"regexp"
 	"strconv"
 	"sync/atomic"
@@ -20,29 +18,48 @@ const (
 	// a broker keeps a lock.
 	flushLimit = 45 * time.Second
 	retryPause = 500 * time.Millisecond
-	// lagEvery is how often a queue that may not be read looks at its end.
-	lagEvery = time.Second
 )
 
 // queue is one that this instance reads. A move of its offset ends its assignment
 // and begins another.
 type queue struct {
 	queueKey
-	stop context.CancelFunc
-	done chan struct{}
-	end  atomic.Int64
+	broker *broker
+	stop   context.CancelFunc
+	done   chan struct{}
+	// end has the offset -1 until the broker has told it.
+	end atomic.Pointer[queueEnd]
 
-	// These belong to the member's goroutine.
+	// These belong to the goroutine of the broker's session.
 	locked, leaving bool
+	// last is the last message that was read. It belongs to the queue's goroutine until done.
+	last landmark
 
 	// These are guarded by the consumer's mutex.
 	assignment *source.Assignment
-	confirmed  int64
-	// superseded says that the group has been moved, which no commit may undo.
+	// written is the position that has been confirmed to us, and stored the one that the broker has taken.
+	written, stored int64
+	// forgotten says that the broker may no longer have the stored position.
+	forgotten bool
+	// commitFailed stops the pulls, so that what a crash would repeat does not grow.
+	commitFailed bool
+	// superseded says that the group has been moved, or the queue released, which no commit may undo.
 	superseded bool
-	moveTo     int64 // negative if no move is due
-	interrupt  context.CancelFunc
+	// inTheWay says that a batch needs messages of the queue which cannot be had now.
+	inTheWay bool
+	// moving is set between the two assignments of a move.
+	moving    bool
+	moveTo    int64 // negative if no move is due
+	interrupt context.CancelFunc
 }
+
+// owesLocked reports whether the queue has an offset to store.
+func (q *queue) owesLocked() bool {
+	return !q.superseded && (q.written != q.stored || q.forgotten || q.commitFailed)
+}
+
+// commitSubject is what a failed commit is reported under.
+func (q *queue) commitSubject() string { return "offset of " + q.name() }
 
 // begin starts an assignment at an offset that is already stored.
 func (c *consumer) begin(q *queue, offset int64) {
@@ -52,7 +69,10 @@ func (c *consumer) begin(q *queue, offset int64) {
 	defer c.mu.Unlock()
 	c.assigned[a] = q
 	q.assignment = a
-	q.confirmed = offset
+	q.written = offset
+	q.stored = offset
+	q.commitFailed = false
+	q.moving = false
 	q.superseded = q.moveTo >= 0
 }
 
@@ -64,16 +84,18 @@ func (c *consumer) finish(ctx context.Context, queues []*queue, flush bool) {
 		assignments = append(assignments, q.assignment)
 	}
 	c.mu.Unlock()
+
 	if flush {
-		c.receiver.Flush(ctx, assignments)
+		flushing, cancel := context.WithTimeout(ctx, flushLimit)
+		defer cancel()
+		c.receiver.Flush(flushing, assignments)
 	}
-	c.confirming.Lock()
+
 	c.mu.Lock()
 	for _, a := range assignments {
 		delete(c.assigned, a)
 	}
 	c.mu.Unlock()
-	c.confirming.Unlock()
 	c.receiver.Revoked(assignments)
 }
 
@@ -92,7 +114,7 @@ func (c *consumer) move(key queueKey, offset int64) {
 func (c *consumer) notice(request remoting.Command) {
 	switch request.Code {
 	case noticeMembers:
-		c.askForRebalance()
+		c.wakeSessions()
 	case noticeReset:
 		// The body is a map whose keys are objects, which is not JSON.
 		for _, match := range regexp.MustCompile(`(\{[^{}]*\}):(\d{1,18})`).FindAllSubmatch(request.Body, -1) {
@@ -136,9 +158,9 @@ func (c *consumer) serve(ctx context.Context, q *queue) {
 // restart stores a moved offset, writes what was read before, and begins again there.
 func (c *consumer) restart(ctx context.Context, q *queue, offset int64) {
 	for {
-		c.confirming.Lock() // behind any commit that set out before the move
+		q.broker.committing.Lock() // behind any commit that set out before the move
 		err := c.offsets.store(context.WithoutCancel(ctx), map[queueKey]int64{q.queueKey: offset})
-		c.confirming.Unlock()
+		q.broker.committing.Unlock()
 		c.board.Set(q.Topic, q.name(), err)
 		if ctx.Err() != nil {
 			return
@@ -149,141 +171,11 @@ func (c *consumer) restart(ctx context.Context, q *queue, offset int64) {
 		pace.Wait(ctx, retryPause)
 	}
 
-	flushing, cancel := context.WithTimeout(ctx, flushLimit)
-	defer cancel()
-	c.finish(flushing, []*queue{q}, true)
+	c.board.Set(q.Topic, q.commitSubject(), nil)
+	q.last = landmark{}
+	c.mu.Lock()
+	q.moving = true
+	c.mu.Unlock()
+	c.finish(ctx, []*queue{q}, true)
 	c.begin(q, offset)
-}
-
-// read delivers one assignment's messages until ctx ends.
-func (c *consumer) read(ctx context.Context, q *queue, a *source.Assignment) {
-	r := &reading{
-		consumer: c, queueKey: q.queueKey, group: c.cfg.Group, topic: c.topics[q.Topic], partition: a.Partition, assignment: a,
-		next: int64(a.Start), stop: math.MaxInt64,
-	}
-	r.emit = func(chunk *source.Chunk) bool {
-		c.receiver.Deliver(chunk)
-		room, _ := c.receiver.Room(q.Topic)
-		return room && ctx.Err() == nil
-	}
-
-	for ctx.Err() == nil {
-		var err error
-		if room, changed := c.receiver.Room(q.Topic); !room {
-			pace.WaitFor(ctx, changed, lagEvery)
-			if err = r.watchEnd(ctx, q); err == nil {
-				continue
-			}
-		} else if r.next < q.end.Load() {
-			err = r.catchUp(ctx, q)
-		} else {
-			err = r.poll(ctx, q)
-		}
-		c.board.Set(q.Topic, q.name(), err)
-		if err != nil {
-			pace.Wait(ctx, retryPause)
-		}
-	}
-}
-
-// watchEnd keeps the lag rising while nothing is pulled.
-func (r *reading) watchEnd(ctx context.Context, q *queue) error {
-	if time.Since(r.endSeen) < lagEvery {
-		return nil
-	}
-	end, err := r.consumer.cluster.locate(ctx, q.queueKey, source.Start{Latest: true})
-	r.endSeen = time.Now()
-	if err == nil {
-		q.end.Store(end)
-		r.consumer.board.Set(q.Topic, q.name(), nil)
-	}
-	return err
-}
-
-// poll waits at the end of the queue. It holds no slot meanwhile, or idle queues
-// would take them all; a reply for which there is then no memory is pulled again.
-func (r *reading) poll(ctx context.Context, q *queue) error {
-	p, err := r.pull(ctx, longPoll)
-	if err != nil {
-		return err
-	}
-	if len(p.Body) > 0 {
-		q.end.Store(max(p.end, p.next))
-		if room, _ := r.consumer.receiver.Room(q.Topic); !room {
-			return nil
-		}
-		select {
-		case r.consumer.slots <- struct{}{}:
-			defer func() { <-r.consumer.slots }()
-		default:
-			return nil
-		}
-	}
-	defer r.flush()
-	_, err = r.accept(ctx, q, &p)
-	return err
-}
-
-// catchUp pulls until a chunk is full or the end is reached.
-func (r *reading) catchUp(ctx context.Context, q *queue) error {
-	select {
-	case r.consumer.slots <- struct{}{}:
-		defer func() { <-r.consumer.slots }()
-	case <-ctx.Done():
-		return nil
-	}
-	if room, _ := r.consumer.receiver.Room(q.Topic); !room {
-		return nil
-	}
-	defer r.flush()
-	// Replies without messages fill no chunk, so their number is bounded too.
-	for range 64 {
-		p, err := r.pull(ctx, 0)
-		if err != nil {
-			return err
-		}
-		if more, err := r.accept(ctx, q, &p); !more || r.next >= p.end {
-			return err
-		}
-	}
-	return nil
-}
-
-// accept acts on a reply, and says whether to pull again at once.
-func (r *reading) accept(ctx context.Context, q *queue, p *pulled) (more bool, err error) {
-	from := r.next
-	q.end.Store(p.end)
-	r.endSeen = time.Now()
-
-	switch {
-	case p.reset():
-		if p.next != from || from != int64(r.assignment.Start) { // else it was reset before the start
-			r.consumer.obeyReset(q.queueKey, p.next)
-		}
-		return false, nil
-	case p.deleted(from) || p.Code == remoting.OffsetMoved:
-		// Past the end, the broker suggests the end. That could skip what a new log has.
-		to := p.next
-		if to <= from {
-			to = max(p.first, 0)
-		}
-		goOn := r.consumer.receiver.Lost(r.assignment, source.Position(from), source.Position(to))
-		if !goOn {
-			return false, nil // the receiver gives no more room
-		}
-		r.skipTo(to)
-		if to <= from {
-			r.consumer.move(q.queueKey, to)
-		}
-		return false, nil
-	}
-
-	if more, err = r.take(p); more && r.next == from {
-		if p.end > from && p.Code != remoting.NoMessage {
-			return false, fmt.Errorf("%v offers nothing at offset %d: %s", q.queueKey, from, p.Remark)
-		}
-		pace.Wait(ctx, 20*time.Millisecond) // a broker may be set not to hold polls
-		return false, nil
-	}
-	return more, err
 }

@@ -24,7 +24,8 @@ const (
 
 // record is a message as the broker stores it. It points into a pull's reply.
 type record struct {
-	offset, born     int64
+	offset           int64
+	born, stored     int64 // when it was sent and stored, in milliseconds
 	checksum, flags  uint32
 	body, properties []byte
 }
@@ -41,8 +42,9 @@ func parseRecord(data []byte) (r record, rest []byte, err error) {
 	in.Take(8) // the place in the commit log
 	r.flags = uint32(in.Uint(4))
 	r.born = int64(in.Uint(8))
-	// Two hosts, the time of storing, the retries and a transaction's offset.
-	in.Take(hostSize(r.flags&flagBornIPv6) + hostSize(r.flags&flagStoreIPv6) + 8 + 4 + 8)
+	in.Take(hostSize(r.flags & flagBornIPv6))
+	r.stored = int64(in.Uint(8))
+	in.Take(hostSize(r.flags&flagStoreIPv6) + 4 + 8) // with the retries and a transaction's offset
 	r.body = in.Sized(4)
 
 	switch magic {

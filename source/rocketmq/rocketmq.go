@@ -24,35 +24,37 @@ const (
 	leastFrameLimit = 64 << 20
 )
 
-// consumer is the source. Run's goroutine is its member, which starts a goroutine for each queue.
-// A queue's goroutine makes the receiver's calls for its assignment, and has returned before
-// anyone else ends that. Locks are taken in the order confirming, mu; neither is held during a
-// call of the receiver.
+// consumer is the source. Run starts its member, which has a session for each broker, and a session
+// starts a goroutine for each queue. A queue's goroutine makes the receiver's calls for its
+// assignment, and has returned before anyone else ends that. Locks are taken in the order
+// broker.committing, mu; mu is not held during a call of the receiver.
 type consumer struct {
 	cfg     source.Config
 	id      string
 	topics  map[string]*subscription
 	cluster *cluster
-	offsets offsetStore
-	// slots bounds the pulls whose messages are in memory and not yet delivered.
-	slots  chan struct{}
-	bodies bodies
-	// wake asks for a rebalance.
-	wake     chan struct{}
+	// offsets are groupOffsets, except while a broadcasting source runs.
+	offsets      offsetStore
+	groupOffsets *brokerOffsets
+	// slots bounds, with each broker's own slot, the pulls whose messages are in memory and not yet delivered.
+	slots    chan struct{}
+	bodies   bodies
 	producer producer
 
 	// These are set by Run.
 	receiver source.Receiver
 	board    *problems.Board
 
-	// confirming is read-locked during a commit, so that whoever ends an assignment
-	// knows that none of its commits is still under way.
-	confirming sync.RWMutex
-
 	// mu guards these, and the fields of the queues that say so.
-	mu       sync.Mutex
-	queues   map[queueKey]*queue
-	assigned map[*source.Assignment]*queue
+	mu      sync.Mutex
+	brokers map[string]*broker
+	// routes has each topic's latest, and originals the queues to which start_from: latest applies.
+	routes, originals map[string]route
+	queues            map[queueKey]*queue
+	assigned          map[*source.Assignment]*queue
+	// remembered has the last known position of each queue that is no longer or not yet ours.
+	remembered map[queueKey]position
+	awaited    map[topicOnBroker]string
 }
 
 var (
@@ -60,6 +62,8 @@ var (
 	_ source.Publisher = (*consumer)(nil)
 	_ source.Sampler   = (*consumer)(nil)
 	_ source.Seeker    = (*consumer)(nil)
+	_ source.Joiner    = (*consumer)(nil)
+	_ source.Roster    = (*consumer)(nil)
 )
 
 func open(cfg source.Config) (source.Source, error) {
@@ -69,18 +73,21 @@ func open(cfg source.Config) (source.Source, error) {
 
 	host, _ := os.Hostname() // only for people who list the members
 	c := &consumer{
-		cfg: cfg, id: fmt.Sprintf("%s@chsink-%d-%s", host, os.Getpid(), rand.Text()[:8]), topics: map[string]*subscription{},
-		slots: make(chan struct{}, min(max(cfg.BufferBytes/(2*chunkBytes), 2), 32)), wake: make(chan struct{}, 1),
+		cfg: cfg, id: fmt.Sprintf("%s%s%d-%s", host, idMark, os.Getpid(), rand.Text()[:8]), topics: map[string]*subscription{},
+		slots:   make(chan struct{}, min(max(cfg.BufferBytes/(2*chunkBytes), 2), 32)),
+		brokers: map[string]*broker{}, routes: map[string]route{}, originals: map[string]route{},
 		queues: map[queueKey]*queue{}, assigned: map[*source.Assignment]*queue{},
+		remembered: map[queueKey]position{}, awaited: map[topicOnBroker]string{},
 	}
 
-	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.askForRebalance}
+	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.wakeSessions}
 	for _, t := range cfg.Topics {
 		c.topics[t.Name] = newSubscription(t)
 		options.MaxFrame = max(options.MaxFrame, 2*t.MaxMessageBytes)
 	}
 	c.cluster = newCluster(cfg.Brokers, options)
-	c.offsets = &brokerOffsets{c.cluster, cfg.Group}
+	c.groupOffsets = &brokerOffsets{c.cluster, cfg.Group, cfg.Logger}
+	c.offsets = c.groupOffsets
 	return c, nil
 }
 
@@ -99,53 +106,6 @@ func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
 	c.board = problems.New(r)
 	newMember(c).run(ctx)
 	return nil
-}
-
-func (c *consumer) askForRebalance() {
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (c *consumer) Confirm(ctx context.Context, marks []source.Mark) error {
-	c.confirming.RLock()
-	defer c.confirming.RUnlock()
-
-	offsets := map[queueKey]int64{}
-	c.mu.Lock()
-	for _, mark := range marks {
-		q := c.assigned[mark.Assignment]
-		if q == nil {
-			c.mu.Unlock()
-			return source.ErrRevoked
-		}
-		if !q.superseded {
-			offsets[q.queueKey] = int64(mark.Position)
-		}
-	}
-	c.mu.Unlock()
-
-	if err := c.offsets.store(ctx, offsets); err != nil {
-		return err
-	}
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, mark := range marks {
-		c.assigned[mark.Assignment].confirmed = int64(mark.Position)
-	}
-	return nil
-}
-
-func (c *consumer) Lags() []source.Lag {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	lags := make([]source.Lag, 0, len(c.assigned))
-	for a, q := range c.assigned {
-		lags = append(lags, source.Lag{Assignment: a, Confirmed: source.Position(q.confirmed), Messages: max(q.end.Load()-q.confirmed, 0)})
-	}
-	return lags
 }
 
 func (c *consumer) Close() { c.cluster.close() }

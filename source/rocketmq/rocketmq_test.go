@@ -42,10 +42,10 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 			defer c.close()
 			r, err := c.route(t.Context(), topic, nil)
 			testenv.Check(t, err)
-			offsets := &brokerOffsets{c, topic}
+			offsets := &brokerOffsets{cluster: c, group: topic}
 			testenv.Check(t, offsets.store(t.Context(), map[queueKey]int64{r.queues(topic)[0]: 1000}))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Publisher: true, Sampler: true, Seeker: true},
+		Expect: sourcetest.Capabilities{Rereader: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true},
 	})
 }
 

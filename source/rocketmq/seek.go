@@ -2,45 +2,11 @@ package rocketmq
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
-	"slices"
 	"time"
 
-	"chsink/internal/remoting"
 	"chsink/source"
 	"chsink/source/internal/pace"
 )
-
-func (c *consumer) membersAt(ctx context.Context, broker string) ([]string, error) {
-	reply, err := c.cluster.ask(ctx, broker, remoting.Command{Code: requestMembers, Fields: remoting.Fields{"consumerGroup": c.cfg.Group}})
-	if err != nil {
-		return nil, err
-	}
-	var list struct{ ConsumerIDList []string }
-	err = json.Unmarshal(reply.Body, &list)
-	return list.ConsumerIDList, err
-}
-
-// Members has only this one in broadcasting mode, where no offset is shared.
-func (c *consumer) Members(ctx context.Context) (self string, all []string, err error) {
-	all = []string{c.id}
-	for topic := range c.topics {
-		r, err := c.cluster.route(ctx, topic, nil)
-		if c.broadcasting() || err != nil {
-			return c.id, all, err
-		}
-		for broker := range r {
-			members, err := c.membersAt(ctx, broker)
-			if err != nil {
-				return "", nil, err
-			}
-			all = append(all, members...)
-		}
-	}
-	slices.Sort(all)
-	return c.id, slices.Compact(all), nil
-}
 
 func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, to source.Target) (positions []source.Position, err error) {
 	var queues []*queue
@@ -52,13 +18,9 @@ func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, t
 			return nil, source.ErrRevoked
 		}
 
-		offset, err1 := c.cluster.locate(ctx, q.queueKey, to.Start)
-		end, err2 := c.cluster.locate(ctx, q.queueKey, source.Start{Latest: true})
-		if err := errors.Join(err1, err2); err != nil {
+		offset, err := c.locateTarget(ctx, q.queueKey, to)
+		if err != nil {
 			return nil, err
-		}
-		if to.Offset != nil {
-			offset = min(max(*to.Offset, offset), end)
 		}
 		queues = append(queues, q)
 		positions = append(positions, source.Position(offset))
@@ -82,4 +44,12 @@ func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, t
 		}
 	}
 	return positions, nil
+}
+
+func (c *consumer) locateTarget(ctx context.Context, key queueKey, to source.Target) (int64, error) {
+	if to.Offset == nil {
+		return c.locate(ctx, key, to.Start)
+	}
+	first, end, err := c.cluster.bounds(ctx, key)
+	return min(max(*to.Offset, first), end), err
 }

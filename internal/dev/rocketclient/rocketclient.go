@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
@@ -54,19 +55,30 @@ func (p *Producer) Close() { _ = p.client.Shutdown() }
 // Consume reads a topic from its start with the push consumer, tuned for speed, and
 // calls each with the number of messages that it has discarded.
 func Consume(nameServer, group, topic string, each func(messages int)) error {
+	_, err := consume(nameServer, group, topic, each)
+	return err
+}
+
+// Join is a member of the group, and discards its share of the topic, until stop.
+func Join(nameServer, group, topic string) (stop func(), err error) {
+	client, err := consume(nameServer, group, topic, func(int) {})
+	return sync.OnceFunc(func() { _ = client.Shutdown() }), err
+}
+
+func consume(nameServer, group, topic string, each func(messages int)) (rocketmq.PushConsumer, error) {
 	rlog.SetLogLevel("fatal")
 	client, err := rocketmq.NewPushConsumer(
 		consumer.WithNsResolver(primitive.NewPassthroughResolver([]string{nameServer})), consumer.WithGroupName(group),
 		consumer.WithConsumeFromWhere(consumer.ConsumeFromFirstOffset), consumer.WithPullBatchSize(1024), consumer.WithConsumeMessageBatchMaxSize(1024))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	err = client.Subscribe(topic, consumer.MessageSelector{}, func(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		each(len(messages))
 		return consumer.ConsumeSuccess, nil
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return client.Start()
+	return client, client.Start()
 }

@@ -30,6 +30,15 @@ func NewRocket(t testing.TB, server *testserver.RocketMQ, options ...producer.Op
 	return &Rocket{server, p, t}
 }
 
+// RocketProxy starts a proxy in front of a name server's brokers, and returns its address.
+func RocketProxy(t testing.TB, nameServer string) string {
+	t.Helper()
+	proxy, err := testserver.StartRocketMQProxy(t.Context(), t.TempDir(), nameServer)
+	Check(t, err)
+	t.Cleanup(proxy.Close)
+	return proxy.Address
+}
+
 // Create creates a topic, or changes its number of queues.
 func (r *Rocket) Create(topic string, queues int) {
 	r.t.Helper()

@@ -1,12 +1,14 @@
 package testserver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -21,6 +23,8 @@ const rocketMQVersion = "5.5.0"
 type RocketMQOptions struct {
 	// Name is broker-a by default.
 	Name string
+	// Version is rocketMQVersion by default. Only that has a JavaClient.
+	Version string
 	// NameServer is one to join. Without it, one is started.
 	NameServer string
 	// Settings are more lines of broker.properties, and Flags go to both JVMs.
@@ -47,11 +51,7 @@ func StartRocketMQ(ctx context.Context, dir string, o RocketMQOptions) (_ *Rocke
 	if r.Name == "" {
 		r.Name = "broker-a"
 	}
-	r.classPath, err = fetchJars(ctx, "RocketMQ", "rocketmq-"+rocketMQVersion,
-		"org.apache.rocketmq:rocketmq-broker:"+rocketMQVersion, "org.apache.rocketmq:rocketmq-namesrv:"+rocketMQVersion)
-	if err == nil {
-		r.classPath, err = withClasses(ctx, r.classPath, "Loopback.java", "RocketClient.java")
-	}
+	err = r.install(ctx)
 	if err == nil && r.NameServer == "" {
 		err = r.startNameServer()
 	}
@@ -66,6 +66,26 @@ func StartRocketMQ(ctx context.Context, dir string, o RocketMQOptions) (_ *Rocke
 		return nil, err
 	}
 	return r, nil
+}
+
+func (r *RocketMQ) install(ctx context.Context) error {
+	version := cmp.Or(r.Version, rocketMQVersion)
+	jars, err := fetchJars(ctx, "RocketMQ", "rocketmq-"+version,
+		"org.apache.rocketmq:rocketmq-broker:"+version, "org.apache.rocketmq:rocketmq-namesrv:"+version)
+	if err != nil {
+		return err
+	}
+	classes := []string{"Loopback.java"}
+	if version == rocketMQVersion {
+		classes = append(classes, "RocketClient.java")
+	}
+	if r.classPath, err = withClasses(ctx, jars, classes...); err != nil {
+		return err
+	}
+
+	// 4.x does not start without these.
+	const noLog = `<configuration><root level="OFF"/></configuration>`
+	return writeFiles(r.dir, "conf/logback_broker.xml", noLog, "conf/logback_namesrv.xml", noLog)
 }
 
 func (r *RocketMQ) start(class, name string) (*Process, error) {
@@ -124,6 +144,18 @@ func (r *RocketMQ) Start(ctx context.Context) (err error) {
 
 // Stop ends the broker with the given signal.
 func (r *RocketMQ) Stop(sig syscall.Signal) { r.broker.Stop(sig) }
+
+// Signal sends the broker a signal, such as SIGSTOP.
+func (r *RocketMQ) Signal(sig syscall.Signal) { r.broker.Signal(sig) }
+
+// Promote starts a slave again after Stop, as its broker's master.
+func (r *RocketMQ) Promote(ctx context.Context) error {
+	r.Settings = append(slices.Clone(r.Settings), "brokerId=0", "brokerRole=ASYNC_MASTER")
+	if err := r.configure(); err != nil {
+		return err
+	}
+	return r.Start(ctx)
+}
 
 // Close ends the broker and its own name server.
 func (r *RocketMQ) Close() {

@@ -9,6 +9,11 @@ import org.apache.rocketmq.common.message.MessageQueue;
 /** Lends the tests RocketMQ's official Java client. */
 public class RocketClient {
     public static void main(String[] args) throws Exception {
+        // The producer's threads would keep it alive after a failure.
+        Thread.currentThread().setUncaughtExceptionHandler((thread, failure) -> {
+            failure.printStackTrace();
+            System.exit(1);
+        });
         if (args[0].equals("produce")) {
             produce(args[1], args[2]);
         } else {
@@ -23,6 +28,7 @@ public class RocketClient {
         DefaultMQProducer producer = new DefaultMQProducer("java");
         producer.setNamesrvAddr(nameServer);
         producer.setSendMsgTimeout(60_000);
+        producer.setMqClientApiTimeout(60_000);
         producer.setMaxMessageSize(Integer.MAX_VALUE);
         producer.start();
         for (CompressionType codec : CompressionType.values()) {

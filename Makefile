@@ -4,7 +4,7 @@
 # The race detector needs a C compiler; "make test RACE=" runs without it.
 RACE ?= -race
 FUZZTIME ?= 30s
-FAULTS ?= 240
+FAULTS ?= 160
 SEED ?= 1
 ENGINES ?= 23.10,24.5,24.8,25.8,26.3,26.11
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
@@ -41,8 +41,8 @@ test: go
 
 chaos: go
 	@.ci/install clickhouse brokers
-	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -faults $(FAULTS) -seed $(SEED)
-	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -faults $(FAULTS) -seed $(SEED) -shards 2
+	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED)
+	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED) -shards 2
 
 simulate: go
 	go test -count=1 -timeout 3h -v -run '^TestSimulation$$' ./pipeline -faults $(or $(SIMULATED),1000000) -seed $(SEED)

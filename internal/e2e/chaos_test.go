@@ -20,6 +20,7 @@ var (
 	chaosFaults = flag.Int("faults", 16, "the number of faults in TestChaos")
 	chaosSeed   = flag.Uint64("seed", 1, "the seed of TestChaos's schedule")
 	chaosShards = flag.Int("shards", 1, "the number of ClickHouse servers in TestChaos, each a shard")
+	chaosNodes  = flag.Bool("nodes", false, "run TestChaos on three Kafka brokers, with their faults")
 )
 
 const chaosPartitions = 8
@@ -29,11 +30,34 @@ const chaosPartitions = 8
 type chaos struct {
 	*rig
 	random    *rand.Rand
-	kafka     *testserver.Kafka
+	kafkas    []*testserver.Kafka
 	shards    []*testenv.Database
 	target    int // the shard of the current fault
 	instances []*relayed
 	counts    status.Counts // of the instances that have ended
+
+	// These are nil on a single broker. The veteran is an instance that is never ended,
+	// so that one process lives through all faults of the brokers.
+	nodes   *nodesRig
+	veteran *relayed
+}
+
+func newChaos(t *testing.T) *chaos {
+	c := &chaos{random: rand.New(rand.NewPCG(*chaosSeed, 0))}
+	if !*chaosNodes {
+		c.kafkas = append(c.kafkas, testenv.OwnKafka(t, testserver.KafkaOptions{}))
+		c.rig = newRigOn(t, testenv.OwnClickHouse(t), c.kafkas[0].Address)
+		return c
+	}
+
+	cluster := testenv.OwnKafkaCluster(t, testserver.KafkaOptions{})
+	for _, node := range cluster.Nodes {
+		c.kafkas = append(c.kafkas, node.Kafka)
+	}
+	c.nodes = newNodesRig(t, testenv.OwnClickHouse(t), cluster)
+	c.rig = c.nodes.rig
+	c.nodes.groups = append(c.nodes.groups, c.name+"_viewed")
+	return c
 }
 
 type relayed struct {
@@ -57,8 +81,7 @@ func chaosMessage(id int) string {
 // reconciled exactly before it may get repeats.
 func TestChaos(t *testing.T) {
 	t.Parallel()
-	kafka := testenv.OwnKafka(t, testserver.KafkaOptions{})
-	c := &chaos{rig: newRigOn(t, testenv.OwnClickHouse(t), kafka.Address), random: rand.New(rand.NewPCG(*chaosSeed, 0)), kafka: kafka}
+	c := newChaos(t)
 	const columns, engine = "(id UInt32, qty UInt8, tier String DEFAULT 'basic', CONSTRAINT small CHECK qty < 100", ") ENGINE = MergeTree PARTITION BY id % 3 ORDER BY id" + windowed
 	c.broker.CreateTopics(chaosPartitions, nil, c.name)
 	for c.shards = []*testenv.Database{c.db}; len(c.shards) < *chaosShards; {
@@ -77,6 +100,12 @@ func TestChaos(t *testing.T) {
 		{"kill -9", 4, c.kill}, {"SIGSTOP", 3, c.freeze}, {"scaling", 3, c.scale}, {"lost acknowledgement", 3, c.loseAcknowledgement},
 		{"cut connections", 2, c.cut}, {"broker restart", 1, c.restartBroker},
 	}
+	if c.nodes != nil {
+		c.veteran = c.instances[0]
+		faults = append(faults, c.nodeFaults()...)
+		defer c.nodes.logDelays()
+	}
+
 	total := c.run(0, faults, *chaosFaults/2)
 	c.reconcile(total, "t", "viewed", "copy")
 	total = c.run(total, append(faults, namedFault{"kill -9 of ClickHouse", 6, c.killClickHouse}), *chaosFaults-*chaosFaults/2)
@@ -96,7 +125,7 @@ type namedFault struct {
 
 // run strikes n times, with every kind among the first, and returns the next id.
 func (c *chaos) run(firstID int, faults []namedFault, n int) int {
-	stop := c.load(chaosPartitions, func(id int) string { return chaosMessage(firstID + id) })
+	stop := c.startLoad(func(id int) string { return chaosMessage(firstID + id) })
 	schedule := slices.Clone(faults)
 	var weighted []namedFault
 	for _, f := range faults {
@@ -118,6 +147,13 @@ func (c *chaos) run(firstID int, faults []namedFault, n int) int {
 	}
 	c.Logf("faults: %v", tally)
 	return firstID + stop()
+}
+
+func (c *chaos) startLoad(message func(id int) string) (stop func() int) {
+	if c.nodes != nil {
+		return c.nodes.loadAll(message)
+	}
+	return c.load(chaosPartitions, message)
 }
 
 func (c *chaos) awaitProgress() {
@@ -157,6 +193,16 @@ func (c *chaos) add() {
 
 func (c *chaos) pick() *relayed { return c.instances[c.random.IntN(len(c.instances))] }
 
+// mortals are the instances that may be ended.
+func (c *chaos) mortals() []*relayed {
+	return slices.DeleteFunc(slices.Clone(c.instances), func(i *relayed) bool { return i == c.veteran })
+}
+
+func (c *chaos) pickMortal() *relayed {
+	mortals := c.mortals()
+	return mortals[c.random.IntN(len(mortals))]
+}
+
 func (c *chaos) collect(i *relayed) {
 	status, err := i.Status(c.Context())
 	testenv.Check(c, err)
@@ -195,7 +241,7 @@ func (c *chaos) during(i *relayed, step testserver.Step, verdict testserver.Verd
 func (c *chaos) anyStep() testserver.Step { return testserver.Step(c.random.IntN(3)) }
 
 func (c *chaos) kill() {
-	i := c.pick()
+	i := c.pickMortal()
 	c.collect(i)
 	c.during(i, c.anyStep(), c.random.IntN(2) == 0, func() { i.Stop(syscall.SIGKILL) })
 	c.remove(i)
@@ -211,11 +257,11 @@ func (c *chaos) freeze() {
 }
 
 func (c *chaos) scale() {
-	if grow := c.random.IntN(2) == 0; len(c.instances) == 1 || grow && len(c.instances) < 4 {
+	if grow := c.random.IntN(2) == 0; len(c.mortals()) == 1 || grow && len(c.instances) < 4 {
 		c.add()
 		return
 	}
-	i := c.pick()
+	i := c.pickMortal()
 	c.collect(i)
 	i.terminate()
 	c.remove(i)
@@ -232,11 +278,21 @@ func (c *chaos) cut() {
 	c.during(i, c.anyStep(), testserver.Pass, func() { i.relays[c.target].CutAll() })
 }
 
+// restartBroker starts the broker again at once, whether or not the others have missed it.
 func (c *chaos) restartBroker() {
+	kafka := c.kafkas[0]
+	if c.nodes != nil {
+		kafka = c.kafkas[c.random.IntN(len(c.kafkas))]
+	}
 	signal := []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL}[c.random.IntN(2)]
-	c.during(c.pick(), c.anyStep(), testserver.Pass, func() { c.kafka.Process.Signal(signal) })
-	c.kafka.Process.Wait()
-	testenv.Check(c, c.kafka.Start(c.Context()))
+	c.during(c.pick(), c.anyStep(), testserver.Pass, func() { kafka.Process.Signal(signal) })
+	kafka.Process.Wait()
+	testenv.Check(c, kafka.Start(c.Context()))
+
+	if c.nodes != nil {
+		c.nodes.cluster.AwaitInSync(c.name)
+		c.nodes.cluster.SpreadLeaders(c.name)
+	}
 }
 
 // killClickHouse aims at the few milliseconds in which the server writes a block.

@@ -30,6 +30,9 @@ func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
 
 const windowed = " SETTINGS non_replicated_deduplication_window = 10000"
 
+// unset, as a rig's session timeout, leaves that to sink's default.
+const unset = "unset"
+
 // rig is one test's database, topic, group and configuration. All three of the
 // former have the same name.
 type rig struct {
@@ -84,9 +87,13 @@ func (r *rig) configure(mappings ...string) string {
 
 func (r *rig) configuration(mappings ...string) string {
 	destination := cmp.Or(r.destination, fmt.Sprintf("addresses: [%q]", r.db.Relay.Address()))
-	text := fmt.Sprintf("sources: {main: {type: %s, brokers: [%s], group: %s, session_timeout: %s, %s}}\n"+
+	session := "session_timeout: " + cmp.Or(r.sessionTimeout, "3s") + ", "
+	if r.sessionTimeout == unset {
+		session = ""
+	}
+	text := fmt.Sprintf("sources: {main: {type: %s, brokers: [%s], group: %s, %s%s}}\n"+
 		"clickhouse: {%s, database: %s, %s}\n%s\nmappings:\n",
-		r.sourceType, r.brokers, r.name, cmp.Or(r.sessionTimeout, "3s"), r.source, destination, r.db.Name, r.clickhouse, r.top)
+		r.sourceType, r.brokers, r.name, session, r.source, destination, r.db.Name, r.clickhouse, r.top)
 	for _, m := range mappings {
 		if !strings.Contains(m, "batch:") {
 			m = "batch: {interval: 100ms}, " + m

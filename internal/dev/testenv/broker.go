@@ -18,7 +18,8 @@ type Broker struct {
 	Client  *kgo.Client
 	Admin   *kadm.Client
 
-	t testing.TB
+	t        testing.TB
+	replicas int16 // of a new topic
 }
 
 // NewBroker connects. Records go to the partition that they name.
@@ -30,7 +31,7 @@ func NewBroker(t testing.TB, address string, options ...kgo.Opt) *Broker {
 	}, options...)...)
 	Check(t, err)
 	t.Cleanup(client.Close)
-	return &Broker{Address: address, Client: client, Admin: kadm.NewClient(client), t: t}
+	return &Broker{Address: address, Client: client, Admin: kadm.NewClient(client), t: t, replicas: 1}
 }
 
 // FakeKafka starts kfake, for faults that a real broker cannot be made to show.
@@ -47,7 +48,7 @@ func FakeKafka(t testing.TB, options ...kfake.Opt) *kfake.Cluster {
 func (b *Broker) CreateTopics(partitions int, settings map[string]*string, names ...string) {
 	b.t.Helper()
 	Await(b.t, "the topics to be created", func() (bool, string) {
-		created, err := b.Admin.CreateTopics(b.t.Context(), int32(partitions), 1, settings, names...)
+		created, err := b.Admin.CreateTopics(b.t.Context(), int32(partitions), b.replicas, settings, names...)
 		Check(b.t, err)
 		// A topic that was just deleted lingers for a moment.
 		if err = created.Error(); err != nil && len(names) > 1 {

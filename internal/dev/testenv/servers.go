@@ -12,7 +12,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"time"
 
@@ -67,8 +66,8 @@ func (s *Servers) Run(m *testing.M) int {
 	if c := s.clickhouse.value; c != nil {
 		c.Kill()
 	}
-	if k := s.kafka.value; k != nil && k.Process != nil {
-		k.Stop(syscall.SIGKILL)
+	if k := s.kafka.value; k != nil {
+		k.Close()
 	}
 	if r := s.rocketMQ.value; r != nil {
 		r.Close()
@@ -142,7 +141,7 @@ func OwnKafka(t testing.TB, options testserver.KafkaOptions) *testserver.Kafka {
 	SkipIfShort(t)
 	k, err := testserver.StartKafka(t.Context(), t.TempDir(), options)
 	Check(t, err)
-	t.Cleanup(func() { k.Stop(syscall.SIGKILL) })
+	t.Cleanup(k.Close)
 	return k
 }
 

@@ -14,6 +14,7 @@ import (
 	"chsink/internal/format"
 	"chsink/internal/format/csv"
 	"chsink/internal/format/debezium"
+	"chsink/internal/registry"
 	"chsink/internal/table"
 	"chsink/source"
 )
@@ -370,7 +371,7 @@ func TestEveryTypeIsReadFromAChangeEvent(t *testing.T) {
 	check := func(t *testing.T, s sample, value string, want ...string) {
 		t.Helper()
 		options := debezium.Options{VersionColumn: "_version", DeletedColumn: "_deleted"}
-		reader := debezium.NewJSON(options, func(message []byte) ([]byte, error) { return message, nil })
+		reader := debezium.NewJSON(options, func(m *source.Message, _ registry.Part) ([]byte, error) { return m.Value, nil })
 		s.checkRead(t, reader, `{"op":"c","after":{"v":`+value+`}}`, want...)
 	}
 

@@ -91,7 +91,10 @@ func FuzzAvroSchema(f *testing.F) {
 func TestProtobufSchemasThatARegistryTakes(t *testing.T) {
 	check := func(schema, message, want string, references ...registry.Reference) {
 		t.Helper()
-		compiled, err := protobuf.Compile(&registry.Source{Text: `syntax = "proto3"; ` + schema, References: references})
+		if !strings.HasPrefix(schema, "syntax") && !strings.HasPrefix(schema, "edition") {
+			schema = `syntax = "proto3"; ` + schema
+		}
+		compiled, err := protobuf.Compile(&registry.Source{Text: schema, References: references})
 		got := fmt.Sprint(err)
 		if err == nil {
 			got = asJSON(must(protobuf.ReadersOf(compiled, "M"))(), message)
@@ -128,6 +131,13 @@ func TestProtobufSchemasThatARegistryTakes(t *testing.T) {
 
 	// protoc refuses these for the sake of generated code.
 	check(`message M { enum A { NONE = 0; x = 1; X = 2; } enum B { NONE = 0; } A a = 1; B b = 2; }`, "\x08\x02", `{"a":"X","b":"NONE"}`)
+	check(`syntax = "proto2"; enum A { NONE = 0; } enum B { X = 0; NONE = 1; M = 2; }
+		message M { message In { optional B b = 1 [default = M]; } optional B b = 1 [default = NONE]; optional In in = 2; }`, "\x12\x00", `{"b":"NONE","in":{"b":"M"}}`)
+	check(`edition = "2023"; enum A { NONE = 0; } enum B { X = 0; NONE = 1; } message M { B b = 1 [default = NONE]; A a = 2 [features.field_presence = IMPLICIT]; }`,
+		"", `{"b":"NONE","a":"NONE"}`)
+	check(`import "a.proto"; import "b.proto"; message M { p.A a = 1; p.B b = 2; }`, "", `{"a":"NONE","b":"NONE"}`,
+		registry.Reference{Name: "a.proto", Text: `syntax = "proto3"; package p; enum A { NONE = 0; }`},
+		registry.Reference{Name: "b.proto", Text: `syntax = "proto3"; package p; enum B { NONE = 0; }`})
 	check(`message M { int32 user_id = 1; int32 userId = 2; map<string, int32> user_Id = 3; int32 c = 4 [json_name = "userId"]; }`, "\x08\x01\x10\x02",
 		`{"user_id":1,"userId":2,"user_Id":{},"c":0}`)
 	check(`import public "m.proto";`, "\x08\x01", `{"a":1}`, registry.Reference{Name: "m.proto", Text: `syntax = "proto3"; message M { int32 a = 1; }`})
@@ -136,6 +146,7 @@ func TestProtobufSchemasThatARegistryTakes(t *testing.T) {
 	check(`import "m.proto";`, "", "m.proto imports itself", registry.Reference{Name: "m.proto", Text: `syntax = "proto3"; import "m.proto";`})
 	check(`message M { int32 a = 1; int32 b = 1; }`, "", "the same tag")
 	check(`message M { int32 a = 1; int32 a = 2; }`, "", "already defined")
+	check(`syntax = "proto2"; enum A { X = 0; } message M { optional A a = 1 [default = Y]; }`, "", "no value named Y")
 	check(`message M { int32 a; }`, "", "missing field tag")
 	check(`message M { enum E {} E e = 1; }`, "", "at least one value")
 }

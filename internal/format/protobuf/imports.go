@@ -105,6 +105,7 @@ func (im *importer) parse(path string) (parser.Result, error) {
 		return nil, err
 	}
 	trimFile(parsed.FileDescriptorProto())
+	markEnumValues(parsed.FileDescriptorProto())
 	return parsed, nil
 }
 
@@ -136,6 +137,7 @@ func (im *importer) link(parsed parser.Result) (linker.File, error) {
 	handler := reporter.NewHandler(nil)
 	linked, err := linker.Link(parsed, imports, &im.symbols, handler)
 	if err == nil {
+		setEnumDefaults(linked.Messages())
 		_, err = options.InterpretOptions(linked, handler)
 	}
 	if err != nil {
@@ -154,24 +156,17 @@ func trimFile(file *descriptorpb.FileDescriptorProto) {
 	trimScope(file.MessageType, file.EnumType)
 }
 
-// repeatMark follows the name of an enum's value, as often as the enums beside it have had that name.
-// Java's library keeps those apart, and protoc does not.
-const repeatMark = "'"
-
 func trimScope(messages []*descriptorpb.DescriptorProto, enums []*descriptorpb.EnumDescriptorProto) {
 	for _, message := range messages {
 		trimMessage(message)
 	}
 
-	uses := map[string]int{}
 	for _, enum := range enums {
 		if o := enum.Options; o != nil {
 			o.UninterpretedOption = trimOptions(o.UninterpretedOption)
 		}
 		for _, value := range enum.Value {
-			name := value.GetName()
-			value.Name, value.Options = new(name+strings.Repeat(repeatMark, uses[name])), nil
-			uses[name]++
+			value.Options = nil
 		}
 	}
 }

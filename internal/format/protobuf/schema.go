@@ -106,7 +106,14 @@ func CompileFile(file string) (*Schema, error) {
 	})
 }
 
-func compile(name string, open func(path string) (io.ReadCloser, error)) (*Schema, error) {
+func compile(name string, open func(path string) (io.ReadCloser, error)) (_ *Schema, err error) {
+	// The steps of protocompile have no guard of their own.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%s: the compiler panicked: %v", name, cause)
+		}
+	}()
+
 	file, err := newImporter(open).load(name)
 	if err != nil {
 		return nil, err
@@ -184,7 +191,7 @@ func (s *Schema) compileField(d protoreflect.FieldDescriptor) *field {
 		f.labels = map[int64][]byte{}
 		for i := d.Enum().Values().Len() - 1; i >= 0; i-- { // of aliases, the first wins
 			value := d.Enum().Values().Get(i)
-			f.labels[int64(value.Number())] = []byte(strings.TrimRight(string(value.Name()), repeatMark))
+			f.labels[int64(value.Number())] = []byte(labelOf(value))
 		}
 	}
 

@@ -27,6 +27,8 @@ func TestASchemaInAHeaderThroughEveryCommand(t *testing.T) {
 		switch {
 		case request.Header.Get("Authorization") != "Bearer hunter2":
 			http.Error(w, "who?", http.StatusUnauthorized)
+		case request.URL.Path == "/contexts":
+			fmt.Fprint(w, `[".",".west"]`)
 		case !known:
 			http.Error(w, `{"error_code":40403}`, http.StatusNotFound)
 		default:
@@ -52,7 +54,7 @@ func TestASchemaInAHeaderThroughEveryCommand(t *testing.T) {
 		t.Error(log)
 	}
 
-	r.expectCommand(0, "", []string{"check", "--config", sink.file}, "schema registry")
+	r.expectCommand(0, "", []string{"check", "--config", sink.file}, "schema registry: answers", "it has 2 contexts")
 	r.expectCommand(0, "", []string{"init", "--topic", r.name, "--brokers", r.brokers, "--source", r.source}, "format: protobuf", "`id` UInt32")
 	preview, _ := r.command("", "preview", "--config", sink.file)
 	r.expectText(preview, `{"id":3}`, "the schema GUID ffffffff-ffff-ffff-ffff-ffffffffffff cannot be used")

@@ -68,7 +68,7 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 
 	options := m.Transcoder.Options()
 	if options.Registry != nil && m.Transcoder.Format().Framed && options.SchemaFile == "" {
-		report(findingOf(options.Registry.Check(ctx), "schema registry", "answers"))
+		c.checkRegistry(ctx)
 	}
 
 	anyUsable := false
@@ -125,6 +125,20 @@ func (c checker) checkGroup(ctx context.Context) {
 		c.report(Finding{Level: Unverified, Text: "group " + group + ": cannot tell whether it has members of another program: " + err.Error()})
 	default:
 		c.report(findingOf(nil, "group "+group, "has no members of another program"))
+	}
+}
+
+// checkRegistry tries the schema registry, and warns if the contexts of its schemas may have to be guessed.
+func (c checker) checkRegistry(ctx context.Context) {
+	client := c.mapping.Transcoder.Options().Registry
+	err := client.Check(ctx)
+	c.report(findingOf(err, "schema registry", "answers"))
+	if err != nil {
+		return
+	}
+
+	if doubt := client.DoubtAboutContexts(ctx); doubt != "" {
+		c.report(Finding{Level: Warning, Text: "schema registry: " + doubt})
 	}
 }
 

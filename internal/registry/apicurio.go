@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -39,6 +38,9 @@ func (a apicurio) getText(ctx context.Context, id schemaID) (string, error) {
 
 func (a apicurio) fetch(ctx context.Context, id schemaID) (*Source, error) {
 	text, err := a.getText(ctx, id)
+	if err != nil && !a.needsApicurio {
+		err = a.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not answer at /apis/registry/v2", id))
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +70,7 @@ func (a apicurio) doubtAbout(ctx context.Context, id schemaID, text string) stri
 // getReferences finds none on a server that is older than references are.
 func (a apicurio) getReferences(ctx context.Context, owner, what string) ([]artifactVersion, error) {
 	references, err := getJSON[[]artifactVersion](ctx, a.node, owner+"/references", what)
-	if answer, ok := errors.AsType[*failedAnswer](err); ok && answer.status == http.StatusNotFound {
+	if statusOf(err) == http.StatusNotFound {
 		return nil, nil
 	}
 	return references, err

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -31,14 +32,26 @@ type Cache[S any] struct {
 	compile  func(*Source) (S, error)
 	log      *slog.Logger
 	patience patience
+	// isExamining says that a guess is being examined.
+	isExamining atomic.Bool
 
 	mu sync.RWMutex
 	// ids leads to schemas, so that topics with the same texts share one.
-	ids     map[schemaID]digest
+	ids     map[schemaID]entry
 	schemas map[digest]S
 	// refusals are kept apart, so that bad messages push no schema out.
 	refusals map[schemaID]refusal
+	// warned has the doubts that a topic has had its wait and its warning for.
+	warned map[topicDoubt]bool
 }
+
+// entry is what an id leads to. Its guess is nil if the schema is certain.
+type entry struct {
+	key   digest
+	guess *guess
+}
+
+type topicDoubt struct{ topic, doubt string }
 
 // refusal is the reason why the messages of an id are dead letters.
 type refusal struct {
@@ -50,7 +63,7 @@ type refusal struct {
 func NewCache[S any](client *Client, kind string, compile func(*Source) (S, error), log *slog.Logger) *Cache[S] {
 	return &Cache[S]{
 		client: client, kind: kind, compile: compile, log: log,
-		ids: map[schemaID]digest{}, schemas: map[digest]S{}, refusals: map[schemaID]refusal{},
+		ids: map[schemaID]entry{}, schemas: map[digest]S{}, refusals: map[schemaID]refusal{}, warned: map[topicDoubt]bool{},
 	}
 }
 
@@ -62,18 +75,21 @@ type NotLoaded struct {
 
 func (*NotLoaded) Error() string { return "its schema has not been loaded" }
 
-// lookUp returns a schema, the reason to refuse its messages, or NotLoaded.
-func (c *Cache[S]) lookUp(id schemaID) (schema S, err error) {
+// lookUp returns a schema and the guess behind it, if any. It fails with the reason to refuse its messages, or NotLoaded.
+func (c *Cache[S]) lookUp(id schemaID) (schema S, g *guess, err error) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 
-	if key, isKnown := c.ids[id]; isKnown {
-		return c.schemas[key], nil
+	if known, isKnown := c.ids[id]; isKnown {
+		if known.guess.isDue() {
+			c.examineSoon(id, known)
+		}
+		return c.schemas[known.key], known.guess, nil
 	}
 	if r, isRefused := c.refusals[id]; isRefused && time.Now().Before(r.until) {
-		return schema, r.reason
+		return schema, nil, r.reason
 	}
-	return schema, c.notLoaded(id)
+	return schema, nil, c.notLoaded(id)
 }
 
 func (c *Cache[S]) notLoaded(id schemaID) *NotLoaded {
@@ -89,7 +105,7 @@ func (c *Cache[S]) load(ctx context.Context, id schemaID, readAt time.Time) erro
 	}
 	c.mu.RUnlock()
 
-	found, err := c.patience.fetch(ctx, c.client, id, readAt)
+	found, err := c.patience.fetch(ctx, readAt, func() (*Source, error) { return c.ask(ctx, id) })
 	switch {
 	case isAbsence(err), isUnusable(err):
 	case err != nil:
@@ -106,6 +122,31 @@ func (c *Cache[S]) load(ctx context.Context, id schemaID, readAt time.Time) erro
 	return nil
 }
 
+// ask gets a schema, without a doubt that its topic has been warned of.
+func (c *Cache[S]) ask(ctx context.Context, id schemaID) (*Source, error) {
+	found, err := c.client.fetch(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if c.warned[topicDoubt{id.topic, found.topicDoubt}] {
+		found.doubt, found.isProvisional = "", false
+	}
+	return found, nil
+}
+
+// compileSafely keeps a text that makes a parser panic from ending the process.
+func (c *Cache[S]) compileSafely(found *Source) (schema S, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the compiler panicked: %v", cause)
+		}
+	}()
+	return c.compile(found)
+}
+
 // add fails if the schema does not compile.
 func (c *Cache[S]) add(id schemaID, found *Source) error {
 	key := found.digest()
@@ -115,7 +156,7 @@ func (c *Cache[S]) add(id schemaID, found *Source) error {
 
 	if !isCompiled {
 		var err error
-		if schema, err = c.compile(found); err != nil {
+		if schema, err = c.compileSafely(found); err != nil {
 			return fmt.Errorf("%v cannot be used: %w", id, err)
 		}
 	}
@@ -127,13 +168,23 @@ func (c *Cache[S]) add(id schemaID, found *Source) error {
 	defer c.mu.Unlock()
 	if _, isKnown := c.schemas[key]; !isKnown {
 		if gone, wasFull := makeRoom(c.schemas, maxSchemas); wasFull {
-			maps.DeleteFunc(c.ids, func(_ schemaID, other digest) bool { return other == gone })
+			maps.DeleteFunc(c.ids, func(_ schemaID, other entry) bool { return other.key == gone })
 		}
 		c.schemas[key] = schema
 	}
+
+	known := entry{key: key}
+	if found.isGuess {
+		known.guess = newGuess(found.rank)
+	}
 	makeRoom(c.ids, maxIDs)
-	c.ids[id] = key
+	c.ids[id] = known
 	delete(c.refusals, id)
+
+	if found.topicDoubt != "" {
+		makeRoom(c.warned, maxIDs)
+		c.warned[topicDoubt{id.topic, found.topicDoubt}] = true
+	}
 	return nil
 }
 

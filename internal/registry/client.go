@@ -27,7 +27,7 @@ func New(o Options) *Client {
 	c := &Client{framing: parseAddress(o.URLs[0]).framing(o.UseID)}
 	login, client := newLogin(o), &http.Client{Timeout: requestTimeout, Transport: link.Transport(o.TLS.Settings())}
 	for _, url := range o.URLs {
-		c.nodes = append(c.nodes, &node{address: parseAddress(url), http: client, login: login})
+		c.nodes = append(c.nodes, &node{address: parseAddress(url), http: client, login: login, needsApicurio: c.framing.short != plainID})
 	}
 	return c
 }
@@ -42,8 +42,12 @@ type Source struct {
 
 	// doubt says why this may not be the schema that the producer had.
 	doubt string
-	// isProvisional says that a node that has caught up may find a better one.
-	isProvisional bool
+	// topicDoubt is a doubt that the topic's other ids may share. It is waited and warned for only once.
+	topicDoubt string
+	// rank is that of the subject by which the context was chosen, if one had to be.
+	rank rank
+	// isGuess says that a node that has caught up may find a better one, and isProvisional that this is worth a wait.
+	isGuess, isProvisional bool
 }
 
 // Reference is a schema under the name by which another imports it.
@@ -127,6 +131,25 @@ func (n *node) fetchByKind(ctx context.Context, id schemaID) (*Source, error) {
 		return confluent{node: n}.fetchByGUID(ctx, id)
 	}
 	return confluent{node: n}.fetchByID(ctx, id)
+}
+
+// unlessClosed takes the failure of a path that servers and gateways may lack, and that stray bytes can
+// lead to. If the node answers otherwise, that path is closed, and the message is a dead letter for the reason.
+func (n *node) unlessClosed(ctx context.Context, failure error, reason string) error {
+	status := statusOf(failure)
+	mayPass := status == http.StatusUnauthorized || status == http.StatusInternalServerError
+	if !mayPass && !isDeclined(failure) {
+		return failure
+	}
+	if err := n.check(ctx); err != nil {
+		return err
+	}
+
+	closed := fmt.Errorf("%s for this login (status %d)", reason, status)
+	if mayPass {
+		return absence{closed} // so that it is asked for again
+	}
+	return unusable{closed}
 }
 
 // Check verifies that a node of the registry answers, and takes the credentials.

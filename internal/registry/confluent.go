@@ -3,7 +3,6 @@ package registry
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -47,12 +46,12 @@ func (c confluent) fetchByID(ctx context.Context, id schemaID) (*Source, error) 
 	}
 
 	contexts, err := c.listContexts(ctx)
-	if err != nil && !isDenial(err) {
+	if err != nil && statusOf(err) == 0 { // a gateway may refuse this path alone, with any status
 		return nil, err
 	}
 	c.mayHaveContexts = len(contexts) != 1
-	if len(contexts) <= 1 {
-		return c.fetchByTopic(ctx, id)
+	if len(contexts) <= 1 || len(contexts) > maxContexts {
+		return c.fetchServersChoice(ctx, id)
 	}
 	return c.fetchAmong(ctx, id, contexts)
 }
@@ -102,15 +101,8 @@ func (c confluent) getUnder(ctx context.Context, id schemaID, subject string) (c
 func (c confluent) fetchByGUID(ctx context.Context, id schemaID) (*Source, error) {
 	address := c.confluent + "/schemas/guids/" + id.guidText()
 	schema, err := c.getSchema(ctx, address, id.String())
-	if answer, ok := errors.AsType[*failedAnswer](err); ok && answer.status == http.StatusNotFound {
-		// Any message that starts with 01 gets here, and an older registry answers as a wrong URL does.
-		if err := c.check(ctx); err != nil {
-			return nil, err
-		}
-		return nil, unusable{fmt.Errorf("the message has %v, but the schema registry does not look schemas up by GUID", id)}
-	}
 	if err != nil {
-		return nil, err
+		return nil, c.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not look schemas up by GUID", id))
 	}
 
 	// A GUID is the same in all contexts, but what its references name is not.

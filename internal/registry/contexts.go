@@ -1,9 +1,11 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -37,35 +39,6 @@ func qualifierOf(contextName string) string {
 	return ":" + contextName + ":"
 }
 
-// kinship is how well a subject's name suits a topic.
-type kinship int
-
-const (
-	// foreign is named after another topic.
-	foreign kinship = iota
-	// neutral is named after a record, or after the topic that this one may be a mirror of.
-	neutral
-	// own is named after the topic, or after the topic and a record.
-	own
-)
-
-func kinshipOf(subject string, id schemaID) kinship {
-	_, subject = splitSubject(subject)
-	topic, isOfValues := strings.CutSuffix(subject, "-value")
-	if !isOfValues {
-		topic = strings.TrimSuffix(subject, "-key")
-	}
-
-	isOfRecord := topic == subject
-	switch {
-	case subject == id.subject(), isOfRecord && strings.HasPrefix(subject, id.topic+"-"):
-		return own
-	case isOfRecord, strings.Contains(id.topic, topic):
-		return neutral
-	}
-	return foreign
-}
-
 // place is an id in a context.
 type place struct {
 	Context string `json:"context"`
@@ -77,7 +50,7 @@ type place struct {
 type candidate struct {
 	place
 	subject string
-	kinship kinship
+	rank    rank
 }
 
 // ambiguity is an id that several contexts have equal claims to.
@@ -104,126 +77,216 @@ func (c confluent) listContexts(ctx context.Context) ([]string, error) {
 	return contexts, nil
 }
 
-// fetchAmong takes an id's schema from the context that suits the topic best.
+// DoubtAboutContexts says why the context of an id may have to be guessed. It is empty if the URL
+// names one, if the registry has only one, and if no node answers, which Check reports.
+func (c *Client) DoubtAboutContexts(ctx context.Context) string {
+	const consequence = ", so that of a schema may have to be guessed; to be sure, " + nameTheContext
+
+	var doubt string
+	for _, n := range c.silentLast() {
+		if n.confluent == "" || n.context != "" {
+			return ""
+		}
+
+		contexts, err := confluent{node: n}.listContexts(ctx)
+		switch status := statusOf(err); {
+		case len(contexts) > 1:
+			return fmt.Sprintf("it has %d contexts and the url names none%s", len(contexts), consequence)
+		case err == nil:
+			return ""
+		case status != 0:
+			doubt = fmt.Sprintf("its contexts cannot be listed (status %d) and the url names none%s", status, consequence)
+		}
+	}
+	return doubt
+}
+
+// fetchServersChoice leaves the context to the server, as only one is listed or they cannot all be searched.
+// It sees which subject that goes by, since a context that a link is about to make is not listed either.
+func (c confluent) fetchServersChoice(ctx context.Context, id schemaID) (*Source, error) {
+	subjects, err := c.listSubjects(ctx, id, id.subject())
+	if err != nil && !isAbsence(err) && statusOf(err) == 0 {
+		return nil, err
+	}
+	chosen, isSeen := bestSubject(subjects, id, defaultContext)
+	if !isSeen && len(subjects) > 0 {
+		contextName, _ := splitSubject(subjects[0].Subject)
+		chosen, isSeen = bestSubject(subjects, id, contextName)
+	}
+
+	var found *Source
+	if isSeen && chosen.Context != defaultContext {
+		found, err = c.fetchUnder(ctx, id, chosen.subject)
+	} else {
+		found, err = c.fetchByTopic(ctx, id)
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	found.rank = chosen.rank
+	found.isGuess = chosen.rank != own || c.mayHaveContexts
+	switch {
+	case isSeen && chosen.rank < related:
+		found.isProvisional = true
+		found.topicDoubt = fmt.Sprintf("the id is that of %s, and of no subject of the topic; to be sure, %s", chosen.subject, nameTheContext)
+	case !isSeen && c.mayHaveContexts:
+		found.isProvisional = true
+		found.topicDoubt = "neither the registry's contexts nor the id's subjects can be seen; to be sure, " + nameTheContext
+	}
+	found.doubt = found.topicDoubt
+	return found, nil
+}
+
+// fetchAmong takes an id's schema from the context that has the strongest claim.
 func (c confluent) fetchAmong(ctx context.Context, id schemaID, contexts []string) (*Source, error) {
 	var places []place
 	for _, name := range contexts {
 		places = append(places, place{name, id.number})
 	}
-	if len(places) > maxContexts {
-		places = nil
-	}
-	best, err := c.bestCandidates(ctx, id, places)
+	all, err := c.candidatesAt(ctx, id, places)
 	if err != nil {
 		return nil, err
 	}
 
-	// Another topic's schema is never taken from another context. In the default one it is the server's answer.
+	// The default context wins among equals, so its guess needs no comparison.
+	best := candidate{place: places[0], rank: anyOfDefault}
+	if len(all) > 0 && all[0].rank != foreign {
+		best = all[0]
+	}
 	var found *Source
-	if len(best) == 0 || best[0].kinship == foreign {
+	if best.Context == defaultContext && best.rank != own {
 		found, err = c.fetchByTopic(ctx, id)
 	} else {
-		found, err = c.fetchAgreed(ctx, id, best)
+		found, err = c.fetchAgreed(ctx, id, strongest(all))
 	}
-	if err == nil && (len(best) == 0 || best[0].kinship != own) {
-		found.isProvisional = true
-		found.doubt = "the registry has several contexts, and no subject of the topic is seen to have this id; to be sure, " + nameTheContext
-	}
-	return found, err
-}
-
-// fetchFromLikeliest takes a GUID's schema from one of the places that have it.
-func (c confluent) fetchFromLikeliest(ctx context.Context, id schemaID, places []place) (*Source, error) {
-	best, err := c.bestCandidates(ctx, id, places[:min(len(places), maxContexts)])
 	if err != nil {
 		return nil, err
 	}
-	if len(best) == 0 {
-		best = []candidate{{place: places[0], subject: qualifierOf(places[0].Context)}}
+
+	found.rank = best.rank
+	rival := slices.IndexFunc(all, func(other candidate) bool { return other.Context == defaultContext && other.rank == related })
+	switch {
+	case best.rank != own:
+		found.isGuess, found.isProvisional = true, true
+		found.doubt = "the registry has several contexts, and no subject of the topic is seen to have this id; to be sure, " + nameTheContext
+	case rival >= 0:
+		found.doubt = fmt.Sprintf("%s is taken, but %s has this id too; to be sure, %s", best.subject, all[rival].subject, nameTheContext)
 	}
-	return c.fetchAgreed(ctx, id, best)
+	return found, nil
 }
 
-// bestCandidates returns those of the closest kinship, in the order of their places.
-func (c confluent) bestCandidates(ctx context.Context, id schemaID, places []place) ([]candidate, error) {
-	var best []candidate
+// fetchFromLikeliest takes a GUID's schema from one of the places that have it. They differ only
+// in their references, and so are all compared unless the topic has its own subject in one.
+func (c confluent) fetchFromLikeliest(ctx context.Context, id schemaID, places []place) (*Source, error) {
+	all, err := c.candidatesAt(ctx, id, places[:min(len(places), maxContexts)])
+	switch {
+	case err != nil:
+		return nil, err
+	case len(all) == 0:
+		all = []candidate{{place: places[0], subject: qualifierOf(places[0].Context)}}
+	case all[0].rank == own:
+		all = strongest(all)
+	}
+	return c.fetchAgreed(ctx, id, all)
+}
+
+// candidatesAt returns the places that have a schema, by falling rank, and otherwise in their order.
+func (c confluent) candidatesAt(ctx context.Context, id schemaID, places []place) ([]candidate, error) {
+	var all []candidate
 	for _, p := range places {
-		found, exists, err := c.candidateAt(ctx, id, p)
-		switch {
-		case err != nil:
+		found, exists, err := c.candidateAt(ctx, id.at(p), p.Context)
+		if err != nil {
 			return nil, err
-		case !exists:
-		case len(best) == 0 || found.kinship > best[0].kinship:
-			best = []candidate{found}
-		case found.kinship == best[0].kinship:
-			best = append(best, found)
+		}
+		if exists {
+			all = append(all, found)
 		}
 	}
-	return best, nil
+	slices.SortStableFunc(all, func(a, b candidate) int { return cmp.Compare(b.rank, a.rank) })
+	return all, nil
+}
+
+// strongest keeps the candidates that have the rank of the first.
+func strongest(all []candidate) []candidate {
+	if end := slices.IndexFunc(all, func(other candidate) bool { return other.rank != all[0].rank }); end >= 0 {
+		return all[:end]
+	}
+	return all
+}
+
+// at is the same schema's id in a place.
+func (id schemaID) at(p place) schemaID {
+	return schemaID{kind: plainID, number: p.Number, topic: id.topic, part: id.part}
 }
 
 // candidateAt leaves out another context that the login may not look into, but not the default one.
-func (c confluent) candidateAt(ctx context.Context, id schemaID, p place) (found candidate, exists bool, err error) {
-	address := fmt.Sprintf("%s/schemas/ids/%d/versions?deleted=true", c.confluent, p.Number)
-	if p.Context != defaultContext {
-		address += "&subject=" + url.QueryEscape(qualifierOf(p.Context))
-	}
-	versions, err := getJSON[[]subjectVersion](ctx, c.node, address, id.String())
-	switch {
-	case isDeclined(err):
-		return candidate{place: p, kinship: neutral}, p.Context == defaultContext, nil
-	case isAbsence(err):
-		return found, false, nil
-	case err != nil:
+func (c confluent) candidateAt(ctx context.Context, id schemaID, contextName string) (found candidate, exists bool, err error) {
+	subjects, err := c.listSubjects(ctx, id, qualifierOf(contextName))
+	isHidden := isDeclined(err) || statusOf(err) == http.StatusUnauthorized
+	if err != nil && !isAbsence(err) && !isHidden {
 		return found, false, err
 	}
-
-	// A server may list the subjects of other contexts that have the same text.
-	versions = slices.DeleteFunc(versions, func(v subjectVersion) bool {
-		named, _ := splitSubject(v.Subject)
-		return named != p.Context
-	})
-	for i, v := range versions {
-		if k := kinshipOf(v.Subject, id); i == 0 || k > found.kinship {
-			found = candidate{p, v.Subject, k}
-		}
+	found, exists = bestSubject(subjects, id, contextName)
+	if !isHidden || contextName != defaultContext {
+		return found, exists, nil
 	}
-	return found, len(versions) > 0, nil
+
+	_, err = c.getUnder(ctx, id, "")
+	if err != nil && !isAbsence(err) && !isDeclined(err) {
+		return found, false, err
+	}
+	return found, !isAbsence(err), nil
 }
 
-// fetchAgreed gets the schema of candidates that have the same. If they differ, the default context
-// wins with a subject of the topic's own, as it does for Confluent's deserializer.
-func (c confluent) fetchAgreed(ctx context.Context, id schemaID, rivals []candidate) (*Source, error) {
-	var first *Source
-	var winner candidate
-	var absent error
-	for _, rival := range rivals {
-		found, err := c.fetchCandidate(ctx, id, rival)
-		switch {
-		case isAbsence(err) && rival.subject == "":
-			absent = err
-		case err != nil:
-			return nil, err
-		case first == nil:
-			first, winner = found, rival
-		case found.digest() != first.digest():
-			conflict := fmt.Sprintf("%v of the topic %s is one schema in the context %q and another in %q", id, id.topic, winner.Context, rival.Context)
-			if winner.Context != defaultContext || winner.kinship != own {
-				return nil, ambiguity{fmt.Errorf("%s; %s", conflict, nameTheContext)}
-			}
-			first.doubt = conflict + "; the first is taken; to be sure, " + nameTheContext
+// listSubjects gets the subjects of an id, in the context that the server finds for a subject or a qualifier.
+func (c confluent) listSubjects(ctx context.Context, id schemaID, subject string) ([]subjectVersion, error) {
+	address := fmt.Sprintf("%s/schemas/ids/%d/versions?deleted=true", c.confluent, id.number)
+	if subject != "" {
+		address += "&subject=" + url.QueryEscape(subject)
+	}
+	subjects, err := getJSON[[]subjectVersion](ctx, c.node, address, id.String())
+	if err != nil {
+		return nil, err
+	}
+	return subjects, nil
+}
+
+// bestSubject looks at one context, as a server may list the subjects of others that have the same text.
+func bestSubject(subjects []subjectVersion, id schemaID, contextName string) (best candidate, exists bool) {
+	best = candidate{place: place{contextName, id.number}, rank: anyOfDefault}
+	for _, v := range subjects {
+		named, _ := splitSubject(v.Subject)
+		if r := rankOf(v.Subject, id); named == contextName && (!exists || r > best.rank) {
+			best.subject, best.rank, exists = v.Subject, r, true
 		}
 	}
-	if first == nil {
-		return nil, absent
+	return best, exists
+}
+
+// fetchAgreed gets the schema of candidates that have the same. If they differ, the first wins
+// only if it is of the default context, as it does for Confluent's deserializer.
+func (c confluent) fetchAgreed(ctx context.Context, id schemaID, rivals []candidate) (*Source, error) {
+	winner := rivals[0]
+	first, err := c.fetchUnder(ctx, id.at(winner.place), winner.subject)
+	if err != nil {
+		return nil, err
+	}
+
+	for _, rival := range rivals[1:] {
+		found, err := c.fetchUnder(ctx, id.at(rival.place), rival.subject)
+		if err != nil {
+			return nil, err
+		}
+		if found.digest() == first.digest() {
+			continue
+		}
+
+		conflict := fmt.Sprintf("%v of the topic %s is one schema in the context %q and another in %q", id, id.topic, winner.Context, rival.Context)
+		if winner.Context != defaultContext {
+			return nil, ambiguity{fmt.Errorf("%s; %s", conflict, nameTheContext)}
+		}
+		first.doubt = conflict + "; the first is taken; to be sure, " + nameTheContext
 	}
 	return first, nil
-}
-
-func (c confluent) fetchCandidate(ctx context.Context, id schemaID, from candidate) (*Source, error) {
-	id.kind, id.number = plainID, from.Number
-	if from.subject == "" {
-		return c.fetchByTopic(ctx, id)
-	}
-	return c.fetchUnder(ctx, id, from.subject)
 }

@@ -36,7 +36,6 @@ func TestTheTopicsSubjectChoosesTheContext(t *testing.T) {
 		m, start := newMapping(t, Options{}, server), time.Now()
 		m.expect(framed("users", 1), "users[]")
 		m.expect(framed("orders", 1), "orders[]")
-		m.expect(framed("orders", 7), "refund[]")
 
 		m.expect(framed("users", 4), "Moved[{place home}]")
 		m.expect(framed("orders", 4), "Moved[{zone PST} {place away}]")
@@ -61,12 +60,13 @@ func TestAContextThatIsNotCertainIsNeverTakenSilently(t *testing.T) {
 			topic string
 			id    uint32
 			want  string
-		}{{"sales", 6, "sale[]"}, {"west.orders", 1, "orders[]"}, {"copy", 1, "users[]"}, {"orders", 8, "local[]"}} {
+		}{{"sales", 6, "user6[]"}, {"visits", 7, "visit[]"}, {"orders", 7, "refund[]"}, {"west.orders", 1, "orders[]"}, {"copy", 1, "users[]"}, {"orders", 8, "local[]"}} {
 			m.expect(framed(c.topic, c.id), c.want)
 			m.expectWarning("/contexts/.NAME")
 		}
 
-		m.expect(framed("visits", 7), "outage", `is one schema in the context "." and another in ".west"`, "/contexts/.NAME")
+		m.expect(message("copy", append([]byte{1}, bytes.Repeat([]byte("M"), 16)...)), "Moved[{place home}]")
+		m.expectWarning(`is one schema in the context \".\" and another in \".west\"`)
 		m.expect(framed("other", 5), "refused", "does not know the schema id 5")
 	})
 }

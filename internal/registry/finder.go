@@ -8,8 +8,9 @@ type Finder[S any] struct {
 	cache *Cache[S]
 	frame Frame
 
-	lastID schemaID
-	last   S
+	lastID    schemaID
+	last      S
+	lastGuess *guess
 }
 
 // Finder makes one.
@@ -18,9 +19,18 @@ func (c *Cache[S]) Finder() Finder[S] { return Finder[S]{cache: c} }
 // Unframe returns the schema of a message's value or key, and the frame, which is valid until
 // the next call. It fails with NotLoaded, or with the reason why the message is a dead letter.
 func (f *Finder[S]) Unframe(m *source.Message, part Part) (schema S, frame *Frame, err error) {
-	if err := f.cache.client.framing.split(m, part, &f.frame); err != nil {
+	// No field of Protobuf starts like a prefix, so a header beside one was copied from another message.
+	// But after Apicurio's headers there may be indexes, which do.
+	framing := &f.cache.client.framing
+	if len(m.Headers) > 0 && f.cache.kind == "PROTOBUF" && !framing.isApicurio && hasPrefix(part.Of(m)) {
+		err = framing.splitPrefix(m, part, &f.frame)
+	} else {
+		err = framing.split(m, part, &f.frame)
+	}
+	if err != nil {
 		return schema, nil, err
 	}
+
 	err = f.find(f.frame.id)
 	return f.last, &f.frame, err
 }
@@ -39,12 +49,12 @@ func (f *Finder[S]) Strip(m *source.Message, part Part) ([]byte, error) {
 
 // find makes an id's schema the last one.
 func (f *Finder[S]) find(id schemaID) error {
-	if id == f.lastID {
+	if id == f.lastID && !f.lastGuess.isDue() {
 		return nil
 	}
-	schema, err := f.cache.lookUp(id)
+	schema, g, err := f.cache.lookUp(id)
 	if err == nil {
-		f.lastID, f.last = id, schema
+		f.lastID, f.last, f.lastGuess = id, schema, g
 	}
 	return err
 }

@@ -149,6 +149,9 @@ func (f *framing) splitPrefix(m *source.Message, part Part, frame *Frame) error 
 	}
 	frame.id.isAssumed = f.isAssumed
 	frame.IsApicurio = frame.id.kind != plainID
+	if f.isApicurio && frame.id.number <= 0 {
+		return impossible(frame.id)
+	}
 	return checkPrefix(data, frame.id)
 }
 
@@ -209,15 +212,18 @@ func lastHeader(m *source.Message, name string) []byte {
 }
 
 // splitByHeaders reports whether a header names the schema. The part then has no prefix.
+// Programs copy headers from other messages, so one that is of no use gives way to a prefix.
 func (f *framing) splitByHeaders(m *source.Message, part Part, frame *Frame) (found bool, err error) {
-	names := part.headerNames()
-	if header := lastHeader(m, names.confluent); header != nil {
-		if !hasPrefix(header) {
-			return true, fmt.Errorf("the header %s has no schema id", names.confluent)
-		}
+	names, mayBePrefixed := part.headerNames(), hasPrefix(part.Of(m))
+	switch header := lastHeader(m, names.confluent); {
+	case hasPrefix(header):
 		*frame = Frame{Body: part.Of(m)}
 		frame.id, frame.Indexes = confluentID(header, m, part)
 		return true, checkPrefix(header, frame.id)
+	case header != nil && !mayBePrefixed:
+		return true, fmt.Errorf("the header %s has no schema id", names.confluent)
+	case mayBePrefixed && !f.isApicurio:
+		return false, nil
 	}
 
 	if header := lastHeader(m, names.contentID); header != nil {
@@ -245,7 +251,7 @@ func (f *framing) splitByApicurio(m *source.Message, part Part, kind idKind, nam
 
 	id := schemaID{kind: kind, number: int64(binary.BigEndian.Uint64(header))}
 	*frame = Frame{Body: part.Of(m), TypeName: lastHeader(m, names.typeName), IsApicurio: true, id: id}
-	if id.number < 0 {
+	if id.number <= 0 {
 		return impossible(id)
 	}
 	return nil

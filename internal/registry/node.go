@@ -32,6 +32,8 @@ type node struct {
 	address
 	http  *http.Client
 	login *login
+	// needsApicurio says that every message is looked up through Apicurio's own API.
+	needsApicurio bool
 	// timedOut is when a request last did so, or nil.
 	timedOut atomic.Pointer[time.Time]
 }
@@ -65,10 +67,15 @@ func isUnusable(err error) bool {
 	return ok
 }
 
-func isDenial(err error) bool {
-	answer, ok := errors.AsType[*failedAnswer](err)
-	return ok && answer.status == http.StatusForbidden
+// statusOf is 0 unless err is a failedAnswer.
+func statusOf(err error) int {
+	if answer, ok := errors.AsType[*failedAnswer](err); ok {
+		return answer.status
+	}
+	return 0
 }
+
+func isDenial(err error) bool { return statusOf(err) == http.StatusForbidden }
 
 // isDeclined reports whether a server that works will not answer this request: it lacks that part
 // of the API, or does not open it to this login.

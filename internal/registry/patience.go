@@ -24,20 +24,22 @@ type patience struct {
 	paidAt time.Time // when the debt will have run out
 }
 
-// fetch asks again and again while the schema is absent, until mostLag after the message was read.
-// All the messages of a batch thus share one wait.
-func (p *patience) fetch(ctx context.Context, client *Client, id schemaID, readAt time.Time) (*Source, error) {
+// fetch asks again and again while the schema is absent or provisional, until mostLag after the message
+// was read. All the messages of a batch thus share one wait. Only absences run into debt, as stray
+// bytes can make any number of those, and a guess that is taken early can make wrong rows.
+func (p *patience) fetch(ctx context.Context, readAt time.Time, ask func() (*Source, error)) (*Source, error) {
 	deadline, mayWait := readAt.Add(mostLag), p.mayWait()
 
 	var waited time.Duration
 	for pause := firstPause; ; pause = min(2*pause, longestPause) {
-		isLast := !mayWait || !time.Now().Before(deadline)
-		found, err := client.fetch(ctx, id)
-		if mayBeLag := isAbsence(err) || err == nil && found.isProvisional; !mayBeLag {
-			return found, err
-		}
-		if isLast {
+		isLate := !time.Now().Before(deadline)
+		found, err := ask()
+		switch {
+		case isAbsence(err) && (isLate || !mayWait):
 			p.charge(waited)
+			return nil, err
+		case isAbsence(err):
+		case err != nil || !found.isProvisional || isLate:
 			return found, err
 		}
 

@@ -31,7 +31,7 @@ func TestOnlyLoadAsksTheRegistryAndOnlyOnce(t *testing.T) {
 
 	m.expect(framed("t", 7), "seven[]")
 	m.expect(framed("t", 7), "seven[]")
-	if got := strings.Join(requests, " "); got != "/contexts /schemas/ids/7?subject=t-value" {
+	if got := strings.Join(requests, " "); got != "/contexts /schemas/ids/7/versions?deleted=true&subject=t-value /schemas/ids/7?subject=t-value" {
 		t.Errorf("the requests were %s", got)
 	}
 }
@@ -119,9 +119,9 @@ func TestTheCacheIsSharedAndBounded(t *testing.T) {
 	for id := range uint32(maxSchemas + 100) {
 		m.expect(framed("t", id), fmt.Sprintf("/schemas/ids/%d[]", id))
 	}
-	for id, key := range m.cache.ids {
-		if want := fmt.Sprintf("/schemas/ids/%d[]", id.number); m.cache.schemas[key] != want {
-			t.Errorf("%v leads to %q", id, m.cache.schemas[key])
+	for id, known := range m.cache.ids {
+		if want := fmt.Sprintf("/schemas/ids/%d[]", id.number); m.cache.schemas[known.key] != want {
+			t.Errorf("%v leads to %q", id, m.cache.schemas[known.key])
 		}
 	}
 	if len(m.cache.schemas) != maxSchemas {
@@ -139,4 +139,52 @@ func TestThereIsNoClientWithoutAURL(t *testing.T) {
 	if client := New(Options{}); client != nil {
 		t.Errorf("got %v", client)
 	}
+}
+
+func TestAMessageThatNeedsAClosedPathIsADeadLetter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		guid, long := message("t", []byte("\x01ABCDEFGHIJKLMNOP")), message("t", []byte("\x00\x00\x00\x00\x00\x00\x00\x00\x07body"))
+		compatible := Options{URLs: []string{"http://one/apis/ccompat/v7"}}
+		behind := func(status int) http.HandlerFunc {
+			return closing("/apis/registry/", status, http.StripPrefix("/apis/ccompat/v7", holding()).ServeHTTP)
+		}
+
+		for _, status := range []int{400, 401, 403, 404, 405, 500, 501} {
+			newMapping(t, Options{}, closing("/guids/", status, holding())).expect(guid, "refused", "by GUID", fmt.Sprint("status ", status))
+			newMapping(t, compatible, behind(status)).expect(long, "refused", "/apis/registry/v2", fmt.Sprint("status ", status))
+		}
+		for _, status := range []int{429, 502, 503} {
+			newMapping(t, Options{}, closing("/guids/", status, holding())).expect(guid, "outage")
+			newMapping(t, compatible, behind(status)).expect(long, "outage")
+		}
+
+		// With use_id, every message needs that path.
+		compatible.UseID = UseGlobalID
+		newMapping(t, compatible, behind(404)).expect(framed("t", 1), "outage")
+
+		for _, status := range []int{401, 500} {
+			mended, server := time.Now().Add(time.Second), holding(version{"s", 1, "A", nil})
+			newMapping(t, Options{}, func(w http.ResponseWriter, r *http.Request) {
+				if time.Now().Before(mended) {
+					closing("/guids/", status, server)(w, r)
+				} else {
+					server(w, r)
+				}
+			}).expect(guid, "A[]")
+		}
+	})
+}
+
+func TestApicurioHasNoIDZero(t *testing.T) {
+	for _, api := range []string{"ccompat/v7", "registry/v2", "registry/v3"} {
+		m := newMapping(t, Options{URLs: []string{"http://one/apis/" + api}}, failing(503))
+		m.expect(message("t", make([]byte, 5)), "refused", "no registry gives out")
+		m.expect(message("t", make([]byte, 12)), "refused", "no registry gives out")
+	}
+}
+
+func TestACompilerThatPanicsRefusesItsMessages(t *testing.T) {
+	m := newMapping(t, Options{}, holding(version{"t-value", 1, "one", nil}))
+	m.cache.compile = func(*Source) (string, error) { panic("out of range") }
+	m.expect(framed("t", 1), "refused", "cannot be used", "out of range")
 }

@@ -189,6 +189,28 @@ func TestConfluentsFrames(t *testing.T) {
 	json.expect(withHeaders(`{"id":7}`, "apicurio.value.globalId", longOne), "id 7;")
 }
 
+// A program that copies headers from its input leaves some that are not about its output.
+func TestAForwardedHeaderBesideAPrefix(t *testing.T) {
+	mapping := func(format, schema string) framedMapping {
+		return newFramedMapping(t, Options{Format: format}, "", answering(map[string]string{"/schemas/ids/1": confluentAnswer(strings.ToUpper(format), schema)}))
+	}
+	avro, protobuf, json := mapping("avro", idSchema), mapping("protobuf", protoSchema), mapping("json", "{}")
+
+	for _, header := range []string{"globalId", "contentId", "artifactId", "contentHash"} {
+		avro.expect(withHeaders(shortOne+"\x0e", "apicurio.value."+header, longOne), "id 7;")
+		protobuf.expect(withHeaders(shortOne+"\x00\x10\x07", "apicurio.value."+header, longOne), "id 7;")
+	}
+
+	const header = "__value_schema_id"
+	protobuf.expect(withHeaders(shortOne+"\x00\x10\x07", header, guid+"\x00"), "id 7;")
+	json.expect(withHeaders(shortOne+`{"id":7}`, header, guid), "id 7;")
+	avro.expect(withHeaders(shortOne+"\x0e", header, "no id"), "id 7;")
+
+	// Avro itself can start like a prefix, so Confluent's header wins.
+	mapping("avro", `{"type":"record","name":"M","fields":[{"name":"f","type":{"type":"fixed","name":"F","size":5}},{"name":"id","type":"int"}]}`).
+		expect(withHeaders("\x00\x00\x00\x00\x09\x0e", header, shortOne), "id 7;")
+}
+
 func TestTheKeyOfATombstoneHasItsOwnHeaderAndSubject(t *testing.T) {
 	changes := &debezium.Options{VersionColumn: "_version", DeletedColumn: "_deleted", Tombstones: "delete"}
 	f := newFramedMapping(t, Options{Format: "avro", Debezium: changes}, "", answering(map[string]string{

@@ -106,7 +106,7 @@ func testOffsetsExpireWhileSinkIsCutOff(t *testing.T, kafka *testserver.Kafka) {
 		if strings.Contains(r.source, "stop") {
 			sink.expectPauseAfter(m, before)
 		} else {
-			sink.expectNothingSilent(total)
+			sink.expectCountedReset(total)
 		}
 	}
 }
@@ -122,8 +122,8 @@ func (i *instance) expectPauseAfter(m status.Mapping, n int) {
 	r.db.Expect("SELECT count(), uniqExact(id) FROM t", fmt.Sprintf("%d\t%[1]d", n))
 }
 
-// expectNothingSilent expects none of the ids 0 to n-1 to be skipped, and none repeated without being counted.
-func (i *instance) expectNothingSilent(n int) {
+// expectCountedReset expects each of the ids 0 to n-1 once, and the loss of the offsets to be counted.
+func (i *instance) expectCountedReset(n int) {
 	r := i.rig
 	r.Helper()
 	var missing, twice int
@@ -131,10 +131,8 @@ func (i *instance) expectNothingSilent(n int) {
 	testenv.Check(r, err)
 
 	m := i.awaitRunning()
-	r.Logf("%s: %d missing, %d twice; counted: %d lost, %d possible duplicates", r.source, missing, twice, m.Lost, m.PossibleDuplicates)
-	counted := m.Lost > 0 || m.PossibleDuplicates > 0
-	if missing > 0 || twice > 0 && !counted {
-		r.Errorf("%s: messages were skipped, or repeated silently", r.source)
+	if missing > 0 || twice > 0 || m.Resets == 0 {
+		r.Errorf("%s: %d messages are missing, %d are there twice, and %d resets are counted", r.source, missing, twice, m.Resets)
 	}
 }
 

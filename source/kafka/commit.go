@@ -32,7 +32,8 @@ type committer struct {
 	giveUp            func(why error)
 
 	// inFlight is read-locked during the receiver's commits. An assignment that ends without
-	// a new generation locks it to wait for those, as nothing else would refuse them.
+	// a new generation locks it to wait for those, as nothing else would refuse them. So does a
+	// note, which must not overwrite one of them.
 	inFlight   sync.RWMutex
 	stragglers fence.Stragglers
 	// triedLength is a length of metadata that the broker has been seen to give back.
@@ -73,7 +74,29 @@ func (c *committer) commitMarks(ctx context.Context, intent string, marks []sour
 	return asTooLong(err, len(intent))
 }
 
-// commit stores the offsets in one request, with the same metadata on each, and notes that in the partitions.
+// keepCutNote stores the note of a cut beside a partition's offset, unless the partition has moved
+// on. While an intent is in its place, the note is left for the confirmation that erases the intent.
+func (c *committer) keepCutNote(ctx context.Context, p *partition, from, to int64) error {
+	c.inFlight.Lock()
+	defer c.inFlight.Unlock()
+
+	c.table.mu.Lock()
+	isCurrent := !p.stopped.Load() && p.next == from
+	if isCurrent {
+		p.resetNote = cutNote(to)
+	}
+	isDue := isCurrent && p.metadata != p.resetNote && withoutNotes(p.metadata) == ""
+	offset := commit{Partition: p, Position: p.confirmed}
+	c.table.mu.Unlock()
+
+	if !isDue {
+		return nil
+	}
+	return c.commit(ctx, "", []commit{offset})
+}
+
+// commit stores the offsets in one request, and notes that in the partitions. Each gets the
+// metadata, or its own reset note if that is empty.
 func (c *committer) commit(ctx context.Context, metadata string, commits []commit) error {
 	c.table.mu.Lock()
 	for i := range commits {
@@ -91,7 +114,7 @@ func (c *committer) commit(ctx context.Context, metadata string, commits []commi
 	defer c.table.mu.Unlock()
 	for _, stored := range commits {
 		p := stored.Partition
-		p.setConfirmed(stored.Position, metadata)
+		p.setConfirmed(stored.Position, cmp.Or(metadata, p.resetNote))
 		p.batchOpen = withoutNotes(metadata) != ""
 		c.history.noteOwn(p.partitionKey, p.topicID, stored.Position)
 	}
@@ -163,7 +186,7 @@ func (c *committer) request(generation fence.Generation, metadata string, commit
 		entry.Partition = p.number
 		entry.Offset = offset.Position
 		entry.LeaderEpoch = p.epochBefore(offset.Position)
-		entry.Metadata = &metadata
+		entry.Metadata = new(cmp.Or(metadata, p.resetNote))
 		topic := &req.Topics[places[p.topic]]
 		topic.Partitions = append(topic.Partitions, entry)
 	}

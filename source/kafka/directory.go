@@ -69,9 +69,6 @@ func (d *directory) lineTo(broker int32, use purpose) (line, error) {
 
 // learn takes in the brokers that a metadata response lists.
 func (d *directory) learn(brokers []kmsg.MetadataResponseBroker) {
-	if len(brokers) == 0 {
-		return // a broker that is starting knows of none
-	}
 	listed := make(map[int32]string, len(brokers))
 	for _, broker := range brokers {
 		listed[broker.NodeID] = addressOf(broker.Host, broker.Port)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -52,7 +53,13 @@ type groupMember struct {
 	topics []string
 }
 
-func (m groupMember) name() string { return m.id + " at " + m.host }
+// name has the client's id, with which a member's id begins only in a classic group.
+func (m groupMember) name() string {
+	if strings.HasPrefix(m.id, m.clientID) {
+		return m.id + " at " + m.host
+	}
+	return fmt.Sprintf("%s (%s) at %s", m.clientID, m.id, m.host)
+}
 
 func (m groupMember) foreign() bool { return m.clientID != clientID }
 

@@ -57,6 +57,7 @@ func (h *handover) announce(p *partition, stored storedOffset) bool {
 	h.table.assigned[a] = p
 	p.phase = starting
 	p.assignment = a
+	p.resetNote = ""
 	p.setConfirmed(stored.offset, stored.metadata)
 	h.table.mu.Unlock()
 

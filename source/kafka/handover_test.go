@@ -64,6 +64,7 @@ func sessionWithoutClient(r source.Receiver) (*session, []*partition) {
 	c.topics.replace([]source.Topic{{Name: "t"}})
 	s := &session{consumer: c, receiver: r, table: newPartitionTable()}
 	s.handover = &handover{receiver: r, table: s.table, topics: &c.topics}
+	s.committer = &committer{table: s.table}
 
 	s.table.add(named(0, 1))
 	partitions := s.table.find(named(0, 1))
@@ -80,9 +81,9 @@ func TestPartitionRevokedDuringRecoveryIsNotReportedLost(t *testing.T) {
 	s.handover.drop(named(0))
 
 	l := newLocator(s, 0)
-	l.skip(partitions[0], 10, 20)
+	l.rewind(t.Context(), partitions[0], 10, 5)
 	for _, p := range partitions {
-		l.rewind(t.Context(), p, 10, 5)
+		l.skip(p, 10, 20)
 	}
 	log.expect(t, "Revoked[0]", "Lost[1]")
 }

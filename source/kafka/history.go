@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
+
+	"chsink/source"
 )
 
 // A broker that lags behind its cluster gives old metadata, and each round asks another broker. So
@@ -36,7 +39,8 @@ type topicHistory struct {
 	original int
 
 	// surveyed is set by the first look at the group's offsets, which comes before this member
-	// subscribes. begun is one more than the last partition that had an offset then.
+	// subscribes. begun is one more than the last partition that had an offset then. When an offset
+	// that was seen has gone, it grows to the number of partitions, as any of them may have had one.
 	surveyed bool
 	begun    int32
 	offsets  map[int32]seenOffset
@@ -48,6 +52,7 @@ type seenOffset struct {
 	id     topicID
 	// ours says that this process has owned the partition at that offset.
 	ours bool
+	at   time.Time
 }
 
 // topicChange is how a topic differs from what was known of it.
@@ -130,15 +135,20 @@ func (t *topicHistory) noteID(id topicID) {
 func (h *history) noteOwn(key partitionKey, id topicID, offset int64) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.topicLocked(key.topic).offsets[key.number] = seenOffset{offset: offset, id: id, ours: true}
+	h.topicLocked(key.topic).offsets[key.number] = seenOffset{offset: offset, id: id, ours: true, at: time.Now()}
 }
 
 // noteStored remembers what the group has stored for the topics, whoever has committed it.
-func (h *history) noteStored(topics map[string]subscribedTopic, stored kadm.OffsetResponses) {
+// An offset that was committed after the group was asked may be missing from the answer.
+func (h *history) noteStored(topics map[string]subscribedTopic, stored kadm.OffsetResponses, asked time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for name := range topics {
 		topic := h.topicLocked(name)
+		if topic.hasLostAnOffset(stored[name], asked) {
+			topic.begun = max(topic.begun, int32(topic.partitions))
+		}
+
 		for number, o := range stored[name] {
 			if o.Err != nil || o.At < 0 {
 				continue
@@ -147,11 +157,22 @@ func (h *history) noteStored(topics map[string]subscribedTopic, stored kadm.Offs
 				topic.begun = max(topic.begun, number+1)
 			}
 			if seen := topic.offsets[number]; !seen.ours || seen.offset != o.At {
-				topic.offsets[number] = seenOffset{offset: o.At, id: topic.id}
+				topic.offsets[number] = seenOffset{offset: o.At, id: topic.id, at: time.Now()}
 			}
 		}
 		topic.surveyed = true
 	}
+}
+
+func (t *topicHistory) hasLostAnOffset(stored map[int32]kadm.OffsetResponse, asked time.Time) bool {
+	for number, seen := range t.offsets {
+		o, listed := stored[number]
+		isGone := !listed || o.Err == nil && o.At < 0
+		if isGone && seen.at.Before(asked) {
+			return true
+		}
+	}
+	return false
 }
 
 // beginning says where a partition starts that has no offset to go on from.
@@ -173,7 +194,7 @@ const (
 
 // beginningOf takes the group's offset for a partition, which is negative if there is none. It
 // reports false if reading is to go on from there.
-func (h *history) beginningOf(key partitionKey, stored int64) (_ beginning, needed bool) {
+func (h *history) beginningOf(key partitionKey, stored int64, configured source.Start) (_ beginning, needed bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	topic := h.topicLocked(key.topic)
@@ -194,9 +215,14 @@ func (h *history) beginningOf(key partitionKey, stored int64) (_ beginning, need
 		return beginning{from: fromLogStart, reset: offsetExpired}, true
 	case key.number < topic.begun:
 		// Partitions are added at the end, so this one was there when a later one was read.
-		return beginning{from: fromLogStart, reset: offsetExpired}, true
-	case topic.begun == 0 && int(key.number) < topic.original:
+		return beginning{from: fromLogStart, reset: offsetMissing}, true
+	case int(key.number) >= topic.original:
+		return beginning{from: fromLogStart}, true
+	case topic.begun == 0:
 		return beginning{from: fromConfigured}, true
+	case timeOf(configured) != logStart:
+		// It was added while no instance ran, or else the group's first start never reached its leader.
+		return beginning{from: fromLogStart, reset: offsetMissing}, true
 	}
 	return beginning{from: fromLogStart}, true
 }
@@ -204,7 +230,7 @@ func (h *history) beginningOf(key partitionKey, stored int64) (_ beginning, need
 // in returns the beginning's offset in a log, and the reset that the receiver must be asked about.
 func (b beginning) in(log extent) (offset int64, reset resetCause) {
 	switch {
-	case b.reset == offsetExpired && log.end == 0:
+	case b.reset != topicRecreated && log.end == 0:
 		return 0, "" // nothing has ever been written, so nothing can be lost or repeated
 	case b.from == fromLastSeen:
 		return b.offset, b.reset

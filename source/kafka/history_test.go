@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -18,6 +20,7 @@ import (
 const (
 	expired   = "the group's offset has expired or has been deleted"
 	recreated = "the topic was deleted and created again"
+	missing   = "the group has begun the topic, and has no offset for this partition"
 )
 
 var latest = source.Start{Latest: true}
@@ -178,15 +181,95 @@ func TestRecreatedTopicIsAskedAboutUntilSomeoneAgrees(t *testing.T) {
 	second.awaitValues("new", "newer")
 }
 
-// Partition 0 has lost its offset, and partition 2 was added while nobody was reading.
+// Partition 0 has lost its offset. Partition 2 may have been added while nobody was reading,
+// or its leader may have been away when the group began.
 func TestStartFromDoesNotSkipInATopicThatTheGroupHasBegun(t *testing.T) {
-	r := newRig(t, 1, 3)
-	for number := range 3 {
-		r.admin.Produce(rigTopic, number, fmt.Sprint("p", number))
+	for name, c := range map[string]struct {
+		start  source.Start
+		losses []string
+	}{
+		"earliest": {losses: []string{"partition 0 to 0: " + missing}},
+		"latest":   {latest, []string{"partition 0 to 0: " + missing, "partition 2 to 0: " + missing}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1, 3)
+			for number := range 3 {
+				r.admin.Produce(rigTopic, number, fmt.Sprint("p", number))
+			}
+			r.commit(map[int32]int64{1: 1})
+
+			reader := r.open(c.start).run()
+			reader.awaitValues("p0", "p2")
+			reader.awaitLosses(c.losses...)
+		})
 	}
-	r.commit(map[int32]int64{1: 1})
+}
+
+func TestCommitThatIsRefusedForOnePartitionLeavesTheOthersQuestion(t *testing.T) {
+	r := newRig(t, 1, 2)
+	reader := r.open(latest).refusingLosses().run()
+	reader.awaitAssignments(2)
+	r.admin.Produce(rigTopic, 0, "a")
+	r.admin.Produce(rigTopic, 1, "b")
+	reader.awaitValues("a", "b")
+	reader.confirm()
+
+	r.expireGroup(reader, func() {
+		r.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.OffsetCommit}, Partitions: []int32{1}, Err: kerr.UnknownTopicOrPartition})
+	})
+	reader.awaitAssignments(2)
+	reader.awaitLosses("partition 0 to 1: "+expired, "partition 1 to 1: "+expired)
+}
+
+func TestLatestHoldsWhenAStartingBrokerKnowsNoTopics(t *testing.T) {
+	r := newRig(t, 1, 1)
+	r.admin.Produce(rigTopic, 0, "old")
+	var started atomic.Bool
+	answer(r, kmsg.Metadata, func(req *kmsg.MetadataRequest) kmsg.Response {
+		if len(req.Topics) != 1 || started.Swap(true) {
+			return nil
+		}
+		unknown := kmsg.MetadataResponseTopic{Topic: req.Topics[0].Topic, ErrorCode: kerr.UnknownTopicOrPartition.Code}
+		return &kmsg.MetadataResponse{Version: req.Version, ControllerID: -1, Topics: []kmsg.MetadataResponseTopic{unknown}}
+	})
 
 	reader := r.open(latest).run()
-	reader.awaitValues("p0", "p2")
-	reader.awaitLosses("partition 0 to 0: " + expired)
+	reader.awaitAssignments(1)
+	r.admin.Produce(rigTopic, 0, "new")
+	reader.awaitValues("new")
+}
+
+// Two instances have begun a topic together, and this one has seen only the offset of its own partition.
+func TestExpiryOfOneOffsetPutsTheTopicsOthersInDoubt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		topics := map[string]subscribedTopic{rigTopic: {}}
+		own, other := partitionKey{rigTopic, 0}, partitionKey{rigTopic, 1}
+		h := newHistory()
+		h.follow(rigTopic, topicLayout{id: topicID{1}, leaders: map[int32]leader{0: {}, 1: {}}})
+		h.noteStored(topics, nil, time.Now())
+
+		beforeTheCommit := time.Now()
+		time.Sleep(time.Second)
+		h.noteOwn(own, topicID{1}, 500)
+		h.noteStored(topics, nil, beforeTheCommit)
+		if got, _ := h.beginningOf(other, -1, latest); got != (beginning{from: fromConfigured}) {
+			t.Errorf("after an answer that is older than the commit: %+v", got)
+		}
+
+		time.Sleep(time.Second)
+		h.noteStored(topics, nil, time.Now())
+		if got, _ := h.beginningOf(other, -1, latest); got != (beginning{from: fromLogStart, reset: offsetMissing}) {
+			t.Errorf("after the expiry: %+v", got)
+		}
+	})
+}
+
+// A pattern may match nothing, and a member without topics never joins.
+func TestSourceWithoutTopicsWaitsForNothing(t *testing.T) {
+	reader := newRig(t, 1, 1).open(latest)
+	reader.source.(source.Subscriber).Subscribe(nil)
+	reader.run().await("the brokers", func() bool { return len(reader.problems) > 0 })
+	if pending := reader.pending(); len(pending) > 0 {
+		t.Errorf("it waits for %v", pending)
+	}
 }

@@ -131,12 +131,17 @@ func (c *consumer) Lags() []source.Lag {
 }
 
 func (c *consumer) Pending() map[string]string {
+	topics := c.topics.all()
+	if len(topics) == 0 {
+		return nil // the client joins with its first topic
+	}
+
 	joining := map[string]string{"": "joining group " + c.cfg.Group}
 	s := c.session.Load()
 	if s == nil || s.working.Err() != nil {
 		return joining
 	}
-	unshared, joined := s.standing.unshared(c.topics.all())
+	unshared, joined := s.standing.unshared(topics)
 	if !joined {
 		return joining
 	}

@@ -34,6 +34,7 @@ func (l *locator) run() {
 	for l.alarm.wait(working) {
 		l.failed = false
 		l.beginUnlocated(working)
+		l.repeatCuts(working)
 		l.validateEpochs(working)
 		l.mendOutOfRange(working)
 		l.refreshEnds(working)
@@ -75,7 +76,13 @@ func (l *locator) findExtents(ctx context.Context, partitions []*partition, time
 	return good
 }
 
-// noteLocked records how a question about a partition has fared.
+// note records how a question about a partition has fared.
+func (l *locator) note(p *partition, err error) {
+	l.table.mu.Lock()
+	defer l.table.mu.Unlock()
+	l.noteLocked(p, err)
+}
+
 func (l *locator) noteLocked(p *partition, err error) {
 	p.locateErr = err
 	if err != nil {
@@ -102,11 +109,11 @@ func (l *locator) beginUnlocated(ctx context.Context) {
 		return
 	}
 
-	byNote := map[string][]commit{}
+	starts := map[*partition]storedOffset{}
 	var configured int
 	for p, e := range l.findExtents(ctx, waiting, func(key partitionKey) int64 { return times[key] }) {
 		offset, reset := p.beginning.in(e)
-		byNote[reset.note()] = append(byNote[reset.note()], commit{Partition: p, Position: offset})
+		starts[p] = storedOffset{offset: offset, epoch: noEpoch, metadata: reset.note()}
 		if p.beginning.from == fromConfigured && e.end > 0 {
 			configured++
 		}
@@ -114,8 +121,8 @@ func (l *locator) beginUnlocated(ctx context.Context) {
 	if configured > 0 {
 		l.session.consumer.cfg.Logger.Info("applying start_from, as the group is new or its offsets have expired", "partitions", configured)
 	}
-	for note, commits := range byNote {
-		l.commitAndBegin(ctx, note, commits)
+	if len(starts) > 0 {
+		l.commitAndBegin(ctx, starts)
 	}
 
 	// The others go back to the starter, as their offsets may be there by the next try.
@@ -129,16 +136,22 @@ func (l *locator) beginUnlocated(ctx context.Context) {
 	l.session.managerAlarm.ring()
 }
 
-func (l *locator) commitAndBegin(ctx context.Context, note string, commits []commit) {
-	err := l.session.committer.commit(ctx, note, commits)
-	for _, c := range commits {
-		if err == nil {
-			l.session.begin(ctx, c.Partition, storedOffset{offset: c.Position, epoch: noEpoch, metadata: note})
-			continue
+func (l *locator) commitAndBegin(ctx context.Context, starts map[*partition]storedOffset) {
+	var commits []commit
+	l.table.mu.Lock()
+	for p, start := range starts {
+		p.resetNote = start.metadata
+		commits = append(commits, commit{Partition: p, Position: start.offset})
+	}
+	l.table.mu.Unlock()
+
+	err := l.session.committer.commit(ctx, "", commits)
+	for p, start := range starts {
+		if err != nil {
+			l.note(p, err)
+		} else {
+			l.session.begin(ctx, p, start)
 		}
-		l.table.mu.Lock()
-		l.noteLocked(c.Partition, err)
-		l.table.mu.Unlock()
 	}
 }
 

@@ -46,7 +46,11 @@ func (l topicLayout) places(topic string) []place {
 	return places
 }
 
-var errNoTopic = errors.New("it does not exist; create it, or mend the mapping's topic")
+var (
+	errNoTopic = errors.New("it does not exist; create it, or mend the mapping's topic")
+	// errStarting stands for an answer that would also deny every topic.
+	errStarting = errors.New("the broker is starting, and does not know its cluster yet")
+)
 
 // metadata asks any broker about the topics, or about all if they are nil.
 func (d *directory) metadata(ctx context.Context, topics []kmsg.MetadataRequestTopic) (*kmsg.MetadataResponse, error) {
@@ -56,6 +60,9 @@ func (d *directory) metadata(ctx context.Context, topics []kmsg.MetadataRequestT
 		resp, err := req.RequestWith(ctx, broker)
 		if err != nil {
 			return nil, err
+		}
+		if resp.ErrorCode == 0 && len(resp.Brokers) == 0 {
+			return nil, errStarting
 		}
 		return resp, kerr.ErrorForCode(resp.ErrorCode)
 	})

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -31,6 +32,8 @@ const (
 	suspended
 	// outOfRange is an announced partition whose position the log lacks. Its leader's locator mends that.
 	outOfRange
+	// cutShort is an announced partition whose note says that its log has been cut. Its leader's locator asks about that again.
+	cutShort
 	// active is an announced partition that is fetched.
 	active
 )
@@ -69,6 +72,7 @@ type partition struct {
 	confirmed int64  // the group's offset
 	end       int64  // the last stable offset
 	metadata  string // as the broker has it: an intent, a note or nothing
+	resetNote string // is stored with each commit that has no other metadata
 	batchOpen bool   // the receiver is at work on an intent
 
 	endSeen time.Time // zero until the end has been learnt
@@ -109,6 +113,9 @@ func (p *partition) follow(layout topicLayout) {
 		}
 	}
 	p.olderLeaders = 0
+	if l.broker != p.leader.broker && !errors.Is(p.fetchErr, errCorrupt) {
+		p.fetchErr = nil // it was the former leader's, and the next fetch may be a while
+	}
 	p.leader = l
 }
 
@@ -122,7 +129,7 @@ func (p *partition) problem() error {
 
 // awaitsLocator reports whether the partition is not fetched until its leader has answered a question.
 func (p *partition) awaitsLocator() bool {
-	return !p.stopped.Load() && (p.phase == outOfRange || p.mayBeTruncated())
+	return !p.stopped.Load() && (p.phase == outOfRange || p.phase == cutShort || p.mayBeTruncated())
 }
 
 func (p *partition) setEnd(end int64) {
@@ -177,6 +184,12 @@ func (p *partition) setConfirmed(offset int64, metadata string) {
 	for len(p.epochs) > 1 && p.epochs[1].offset < offset {
 		p.epochs = p.epochs[1:]
 	}
+}
+
+// forgetPosition drops what describes the partition's position, before another is stored.
+func (p *partition) forgetPosition() {
+	p.epochs = nil
+	p.resetNote = ""
 }
 
 // mayBeTruncated reports whether a new leader has to vouch for the position: after

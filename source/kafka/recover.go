@@ -14,6 +14,18 @@ import (
 
 // This file has the locator's answers to a log that no longer leads to a partition's position.
 
+// repeatCuts asks about the cuts to which the partitions' former owners got no consent.
+func (l *locator) repeatCuts(ctx context.Context) {
+	for _, p := range l.led(func(p *partition) bool { return p.phase == cutShort && !p.stopped.Load() }) {
+		l.table.mu.Lock()
+		from := p.next
+		to, _ := cutIn(p.resetNote)
+		l.table.mu.Unlock()
+
+		l.rewind(ctx, p, from, to)
+	}
+}
+
 // epochQuestion asks a new leader where the epoch ends that wrote the last message read.
 type epochQuestion struct {
 	place
@@ -162,7 +174,7 @@ func (l *locator) mendOutOfRange(ctx context.Context) {
 		case next > log.end:
 			l.rewind(ctx, p, next, log.found)
 		default:
-			l.failed = true // the two answers disagree, so the next try waits
+			l.note(p, fmt.Errorf("broker %d refuses offset %d of %s, which it says that it has", l.broker, next, p.partitionKey))
 		}
 
 		l.table.mu.Lock()
@@ -203,6 +215,11 @@ func (l *locator) reportLostLocked(p *partition, from, to int64) (goOn bool) {
 // rewind goes back in a log that has been cut short. Positions only grow along
 // an assignment, so it stores the new one and starts a new session.
 func (l *locator) rewind(ctx context.Context, p *partition, from, to int64) {
+	if err := l.session.committer.keepCutNote(ctx, p, from, to); err != nil {
+		l.note(p, err)
+		return
+	}
+
 	p.delivering.Lock()
 	goOn := l.reportLostLocked(p, from, to)
 	p.delivering.Unlock()
@@ -213,7 +230,7 @@ func (l *locator) rewind(ctx context.Context, p *partition, from, to int64) {
 	l.session.handover.flush(ctx, l.table.all())
 	l.table.mu.Lock()
 	to = min(to, p.confirmed)
-	p.epochs = nil
+	p.forgetPosition()
 	l.table.mu.Unlock()
 
 	why := fmt.Errorf("%s no longer reaches offset %d; reading on from %d", p.partitionKey, from, to)

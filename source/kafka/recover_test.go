@@ -97,3 +97,39 @@ func TestOlderMetadataDoesNotReplaceNewer(t *testing.T) {
 	lagging.Store(false)
 	reader.expectNoProblemSoFar() // as a fetch from the old leader would be
 }
+
+// refuseACut has a reader refuse to go back from offset 3, and then lets the log grow past that offset.
+func (r *rig) refuseACut() *reader {
+	r.Helper()
+	r.admin.Produce(rigTopic, 0, "a")
+	r.commit(map[int32]int64{0: 3})
+	reader := r.open(source.Start{}).refusingLosses().run()
+	reader.awaitLosses("partition 0 from 3 to 0")
+	r.admin.Produce(rigTopic, 0, "b", "c", "d")
+	return reader
+}
+
+func TestCutIsAskedAboutUntilSomeoneAgrees(t *testing.T) {
+	r := newRig(t, 1, 1)
+	first := r.refuseACut()
+	first.confirm() // as what was read before a cut is
+	first.stop()
+
+	// This is the stored form of version 1.
+	if stored := r.admin.Committed(rigGroup, rigTopic)[0]; stored.At != 3 || stored.Metadata != "chsink-reset:1:cut:0" {
+		t.Errorf("the group has %+v", stored)
+	}
+	second := r.open(source.Start{}).run()
+	second.awaitValues("a", "b", "c", "d")
+	second.awaitLosses("partition 0 from 3 to 0")
+}
+
+func TestSeekSettlesACut(t *testing.T) {
+	reader := newRig(t, 1, 1).refuseACut()
+	held := []*source.Assignment{reader.marks()[0].Assignment}
+	_, err := reader.source.(source.Seeker).Seek(t.Context(), held, source.Target{Offset: new(int64(2))})
+	testenv.Check(t, err)
+
+	reader.awaitValues("c", "d")
+	reader.awaitLosses("partition 0 from 3 to 0")
+}

@@ -283,7 +283,7 @@ func (r *reader) awaitLosses(want ...string) {
 	r.t.Helper()
 	var got []string
 	r.await(fmt.Sprint("the losses ", want), func() bool {
-		got = slices.Clone(r.losses)
+		got = slices.Sorted(slices.Values(r.losses))
 		return len(got) >= len(want)
 	})
 	if !slices.Equal(got, want) {

@@ -59,7 +59,7 @@ func (s *session) moveTo(ctx context.Context, commits []commit) error {
 	s.table.mu.Lock()
 	open := slices.IndexFunc(commits, func(c commit) bool { return c.Partition.batchOpen })
 	for _, c := range commits {
-		c.Partition.epochs = nil // they describe the old position
+		c.Partition.forgetPosition()
 	}
 	s.table.mu.Unlock()
 	if open >= 0 {

@@ -162,6 +162,10 @@ func (s *session) begin(ctx context.Context, p *partition, stored storedOffset) 
 	s.table.mu.Lock()
 	defer s.table.mu.Unlock()
 	p.phase = suspended
+	if to, isCut := cutIn(stored.metadata); isCut && to < stored.offset {
+		p.phase = cutShort
+		p.resetNote = stored.metadata
+	}
 	s.consumer.history.noteOwn(p.partitionKey, p.topicID, p.confirmed)
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
@@ -53,12 +54,13 @@ func (s *starter) round(ctx context.Context) error {
 		return nil
 	}
 
+	asked := time.Now()
 	stored, err := fetchOffsets(ctx, s.session.client, s.session.consumer.cfg.Group)
 	if err != nil {
 		return err
 	}
 	defer s.session.managerAlarm.ring()
-	s.history.noteStored(topics, stored)
+	s.history.noteStored(topics, stored, asked)
 	s.subscribe(added)
 
 	var failure error
@@ -105,7 +107,7 @@ func (s *starter) start(ctx context.Context, p *partition, stored kadm.OffsetRes
 		o.At = -1
 	}
 
-	beginning, needed := s.history.beginningOf(p.partitionKey, o.At)
+	beginning, needed := s.history.beginningOf(p.partitionKey, o.At, s.session.consumer.topics.settings(p.topic).Start)
 	if !needed {
 		s.session.begin(ctx, p, storedOffset{offset: o.At, epoch: o.LeaderEpoch, metadata: o.Metadata})
 		return nil

@@ -34,7 +34,7 @@ func (c *committer) tryMetadata(ctx context.Context, length int, commits []commi
 			return source.ErrRevoked // its next owner may have committed since
 		}
 		o, _ := stored.Lookup(tried.Partition.topic, tried.Partition.number)
-		if err := judgeTrial(note, o.Metadata, o.Err); err != nil {
+		if err := checkTrial(note, o.Metadata, o.Err); err != nil {
 			return fmt.Errorf("group %s, %s: %w", c.group, tried.Partition.partitionKey, err)
 		}
 	}
@@ -49,7 +49,7 @@ func (c *committer) anyHasIntent(commits []commit) bool {
 	return slices.ContainsFunc(commits, func(offset commit) bool { return offset.Partition.batchOpen || intent.Is(offset.Partition.metadata) })
 }
 
-func judgeTrial(sent, got string, readErr error) error {
+func checkTrial(sent, got string, readErr error) error {
 	switch {
 	case readErr != nil || got == sent:
 		return readErr

@@ -2,18 +2,11 @@ package pipeline
 
 import (
 	"fmt"
-	"sync"
-	"sync/atomic"
-	"time"
 
 	"chsink/internal/flow"
 	"chsink/internal/status"
 	"chsink/source"
 )
-
-// gapEndsAfter is how many samples in a row must find no gap before the next counts as a new one.
-// A source that goes from an error to a rejoin may have neither for a moment.
-const gapEndsAfter = 2
 
 // gap is a reason for which a mapping's lag is unknown, and some of its messages may go unread.
 type gap struct {
@@ -109,55 +102,4 @@ func (s survey) unknownEnds(workers []*flow.Worker) string {
 		reason += fmt.Sprintf(" and %d more", count-1)
 	}
 	return reason
-}
-
-// gapRecord remembers for how long a mapping has had a gap, of whatever kind.
-// It is safe for concurrent use, and no other lock is taken under mu.
-type gapRecord struct {
-	// Each of these stays true once it is.
-	lagWasKnown, topicsWereListed atomic.Bool
-
-	mu sync.Mutex
-	// since is zero unless there is a gap, or has just been one.
-	since time.Time
-	// samplesWithout counts the last samples that have found none.
-	samplesWithout int
-}
-
-// sample notes whether there is a gap now. The time in which the operator has paused the mapping does not count.
-func (r *gapRecord) sample(hasGap, paused bool) {
-	if !hasGap {
-		r.lagWasKnown.Store(true)
-	}
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.samplesWithout++
-	if hasGap {
-		r.samplesWithout = 0
-	}
-
-	if paused || r.samplesWithout >= gapEndsAfter {
-		r.since = time.Time{}
-	} else if hasGap && r.since.IsZero() {
-		r.since = time.Now()
-	}
-}
-
-// length is for how long a gap that is there now has lasted.
-func (r *gapRecord) length() time.Duration {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.since.IsZero() {
-		return 0
-	}
-	return time.Since(r.since)
-}
-
-// inheritFrom lets a gap outlast a reload, and the restart of a source that keeps stopping.
-// It must come before anyone else uses r.
-func (r *gapRecord) inheritFrom(before *gapRecord) {
-	before.mu.Lock()
-	defer before.mu.Unlock()
-	r.since = before.since
 }

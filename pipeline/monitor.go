@@ -50,9 +50,9 @@ func sample(mappings []*mapping, sources survey) {
 			lag += flow.Lag(sources.lags[worker])
 		}
 
-		hasGap := sources.gapOf(m) != nil
-		m.history.gaps.sample(hasGap, m.pause.Active())
-		m.history.sample(m.workers.counts().Messages, lag, hasGap)
+		gap, messages := sources.gapOf(m), m.workers.counts().Messages
+		m.history.gaps.sample(gapSample{gap: gap, messages: messages, lag: lag, paused: m.pause.Active(), patience: flow.Patience(m.config.Batch.Interval)})
+		m.history.sample(messages, lag, gap != nil)
 	}
 
 	for _, m := range mappings {

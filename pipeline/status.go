@@ -112,8 +112,9 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 
 	// A gap that has lasted explains a worker's stall better than the worker's own guess.
 	gap := sources.gapOf(m)
+	patience := flow.Patience(c.Batch.Interval)
 	var lasting error
-	if gap != nil && !m.pause.Active() && m.history.gaps.length() > flow.Patience(c.Batch.Interval) {
+	if gap != nil && !m.pause.Active() && m.history.gaps.length() > patience {
 		gap.state = status.Stalled
 		lasting = errors.New(gap.reason)
 	}
@@ -125,6 +126,10 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 	}
 	if gap != nil {
 		s.Add(status.Mapping{State: gap.state, Stalled: lasting != nil, Cause: status.CauseSource, Reason: gap.reason, LagUnknown: true})
+	}
+	if reason := m.history.gaps.recurring(patience); reason != "" && s.State == status.Running && !m.pause.Active() {
+		reason = "reading keeps being interrupted before anything is confirmed; the last time: " + reason
+		s.Add(status.Mapping{State: status.Stalled, Stalled: true, Cause: status.CauseSource, Reason: reason})
 	}
 	s.MessagesPerSecond, s.History = m.history.rateAndPoints()
 

@@ -139,6 +139,36 @@ func TestGapsThatTakeTurnsCountAsOne(t *testing.T) {
 	})
 }
 
+func TestGroupThatIsLostAgainAndAgainIsStalled(t *testing.T) {
+	for name, confirms := range map[string]bool{"with progress": true, "without": false} {
+		t.Run(name, func(t *testing.T) {
+			play(t, ordersMapping, func(s *scene) {
+				s.report("", nil)
+				for round := range 6 {
+					s.setPending(nil)
+					a := s.assign("orders", 0, 1000)
+					if confirms {
+						s.flowWithoutStall(8*time.Second, a)
+					} else {
+						s.pass(8 * time.Second)
+					}
+					if !confirms && round > 1 {
+						s.expect("stalled, source, lag 1000", "joining")
+					}
+
+					s.setPending(map[string]string{"": "joining"})
+					s.source.Release(s.Context(), nil)
+					s.pass(3 * time.Second)
+				}
+
+				s.setPending(nil)
+				s.flow(4*time.Second, s.assign("orders", 0, 1000))
+				s.expect("running", "")
+			})
+		})
+	}
+}
+
 func TestGapOfOneMappingLeavesTheOthersAlone(t *testing.T) {
 	play(t, "mappings: [{name: m, topic: orders, table: t}, {name: n, topic: clicks, table: t}]", func(s *scene) {
 		s.report("", nil)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 
 	"chsink/source/internal/pace"
 )
@@ -22,11 +21,11 @@ const coordinatorTries = 5
 
 // askCoordinator repeats a question while the coordinator is not ready, or the broker that was
 // asked for it is down. A new cluster makes its coordinator on the first such question.
-func askCoordinator(ctx context.Context, ask func(context.Context) error) error {
+func askCoordinator(ctx context.Context, via clientAccess, ask func(context.Context, *kadm.Client) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	for try := 1; ; try++ {
-		err := ask(ctx)
+		err := via(func(client *kadm.Client) error { return ask(ctx, client) })
 		mayPass := kerr.IsRetriable(err) || !isRefusal(err) && try < coordinatorTries
 		if err == nil || !mayPass || !pace.Wait(ctx, 100*time.Millisecond) {
 			return err
@@ -35,9 +34,9 @@ func askCoordinator(ctx context.Context, ask func(context.Context) error) error 
 }
 
 // fetchOffsets reads all of a group's offsets.
-func fetchOffsets(ctx context.Context, client *kgo.Client, group string) (stored kadm.OffsetResponses, err error) {
-	err = askCoordinator(ctx, func(ctx context.Context) (err error) {
-		stored, err = kadm.NewClient(client).FetchOffsets(ctx, group)
+func fetchOffsets(ctx context.Context, via clientAccess, group string) (stored kadm.OffsetResponses, err error) {
+	err = askCoordinator(ctx, via, func(ctx context.Context, client *kadm.Client) (err error) {
+		stored, err = client.FetchOffsets(ctx, group)
 		return err
 	})
 	if err != nil && !errors.Is(err, kerr.GroupIDNotFound) {
@@ -64,14 +63,14 @@ func (m groupMember) name() string {
 func (m groupMember) foreign() bool { return m.clientID != clientID }
 
 // describeGroup lists a group's members. Unless it is settled, their topics may be missing.
-func describeGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember, settled bool, err error) {
+func describeGroup(ctx context.Context, via clientAccess, group string) (members []groupMember, settled bool, err error) {
 	var groups kadm.DescribedGroups
-	err = askCoordinator(ctx, func(ctx context.Context) (err error) {
-		groups, err = kadm.NewClient(client).DescribeGroups(ctx, group)
+	err = askCoordinator(ctx, via, func(ctx context.Context, client *kadm.Client) (err error) {
+		groups, err = client.DescribeGroups(ctx, group)
 		return cmp.Or(err, groups.Error())
 	})
 	if errors.Is(err, kerr.GroupIDNotFound) || err == nil && groups[group].State == "Dead" {
-		return describeNewProtocolGroup(ctx, client, group), true, nil
+		return describeNewProtocolGroup(ctx, via, group), true, nil
 	}
 	if err != nil {
 		return nil, false, fmt.Errorf("group %s: %w", group, err)
@@ -93,10 +92,15 @@ func describeGroup(ctx context.Context, client *kgo.Client, group string) (membe
 
 // describeNewProtocolGroup lists the members of a group that the classic request does not know,
 // as it uses the protocol of Kafka 4. An error means that there is no such group either.
-func describeNewProtocolGroup(ctx context.Context, client *kgo.Client, group string) (members []groupMember) {
+func describeNewProtocolGroup(ctx context.Context, via clientAccess, group string) (members []groupMember) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	groups, _ := kadm.NewClient(client).DescribeConsumerGroups(ctx, group)
+	var groups kadm.DescribedConsumerGroups
+	_ = via(func(client *kadm.Client) error {
+		groups, _ = client.DescribeConsumerGroups(ctx, group)
+		return nil
+	})
+
 	for _, described := range groups[group].Members {
 		members = append(members, groupMember{
 			id: described.MemberID, clientID: described.ClientID, host: described.ClientHost, topics: described.TargetAssignment.Topics(),

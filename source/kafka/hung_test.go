@@ -119,3 +119,20 @@ func TestSourceWithoutAGroupIsPending(t *testing.T) {
 	reader.awaitAssignments(1)
 	reader.awaitAllWell()
 }
+
+// A client that has not joined sends no heartbeat, from whose failure it would learn to look further.
+func TestCoordinatorThatFailsBeforeTheFirstJoinIsLeftForItsSuccessor(t *testing.T) {
+	r := newRig(t, 2, 1)
+	r.moveCoordinatorFrom(0)
+	r.hang(1)
+	reader := r.open(source.Start{}).run()
+	if _, err := reader.source.Check(t.Context(), rigTopic); err == nil {
+		t.Error("the check has passed without a coordinator")
+	}
+	reader.awaitProblem("", "group g")
+
+	r.moveCoordinatorFrom(1)
+	_, err := reader.source.Check(t.Context(), rigTopic)
+	testenv.Check(t, err)
+	reader.awaitAssignments(1)
+}

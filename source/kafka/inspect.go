@@ -70,7 +70,7 @@ func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
 		return 0, fmt.Errorf("fetching %s: %w", first, err)
 	}
 
-	if _, err := fetchOffsets(ctx, c.admin, c.cfg.Group); err != nil {
+	if _, err := fetchOffsets(ctx, c.observer.access, c.cfg.Group); err != nil {
 		return 0, err
 	}
 	return len(places), nil

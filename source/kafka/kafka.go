@@ -28,9 +28,8 @@ type consumer struct {
 	sasl   sasl.Mechanism // nil without credentials
 	topics topicSet
 
-	brokers *directory
-	// admin asks about the group without being a member.
-	admin     *kgo.Client
+	brokers   *directory
+	observer  *observer
 	publisher *publisher
 
 	history *history
@@ -53,13 +52,14 @@ func open(cfg source.Config) (source.Source, error) {
 	c.topics.replace(cfg.Topics)
 	c.brokers = newDirectory(cfg.Brokers, cfg.Group, c.newBrokerClient)
 	c.former = formerMembers{brokers: c.brokers, group: cfg.Group}
+	c.observer = &observer{newClient: c.newClusterClient}
 	c.publisher = &publisher{newClient: c.newClusterClient, clients: map[kgo.CompressionCodec]*kgo.Client{}}
 
 	var err error
 	if c.sasl, err = newMechanism(cfg); err != nil {
 		return nil, err
 	}
-	if c.admin, err = c.newClusterClient(); err != nil {
+	if _, err = c.observer.current(); err != nil { // which shows a mistake in the client's settings at once
 		return nil, err
 	}
 	return c, nil
@@ -159,7 +159,7 @@ func (c *consumer) Pending() map[string]string {
 }
 
 func (c *consumer) Close() {
-	c.admin.Close()
+	c.observer.close()
 	c.publisher.close()
 	c.brokers.close()
 }

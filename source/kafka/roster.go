@@ -17,7 +17,7 @@ func (c *consumer) Members(ctx context.Context) (self string, all []string, err 
 	if s := c.session.Load(); s != nil {
 		self, _ = s.client.GroupMetadata()
 	}
-	members, _, err := describeGroup(ctx, c.admin, c.cfg.Group)
+	members, _, err := describeGroup(ctx, c.observer.access, c.cfg.Group)
 	if err != nil {
 		return "", nil, err
 	}
@@ -32,7 +32,7 @@ func (c *consumer) Members(ctx context.Context) (self string, all []string, err 
 }
 
 func (c *consumer) ForeignMembers(ctx context.Context) (names []string, err error) {
-	members, _, err := describeGroup(ctx, c.admin, c.cfg.Group)
+	members, _, err := describeGroup(ctx, c.observer.access, c.cfg.Group)
 	for _, member := range members {
 		if member.foreign() {
 			names = append(names, member.name())
@@ -72,7 +72,7 @@ func (r *roster) run() {
 }
 
 func (r *roster) look(ctx context.Context, rebalances int) {
-	members, settled, err := describeGroup(ctx, r.session.client, r.session.consumer.cfg.Group)
+	members, settled, err := describeGroup(ctx, accessTo(r.session.client), r.session.consumer.cfg.Group)
 	if err != nil {
 		return // what keeps the coordinator from answering is reported by those who need it
 	}

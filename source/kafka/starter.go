@@ -42,8 +42,8 @@ func (s *starter) run() {
 	}
 }
 
-// round reads the group's offsets if there is a topic or a partition to start. It asks over the
-// group's own client, whose coordinator has just granted the partitions and so is no deposed one.
+// round reads the group's offsets if there is a topic or a partition to start. For a partition it asks
+// over the group's own client, whose coordinator has just granted it and so is no deposed one.
 func (s *starter) round(ctx context.Context) error {
 	topics := s.session.consumer.topics.all()
 	added := s.unsubscribeAllBut(topics)
@@ -54,8 +54,12 @@ func (s *starter) round(ctx context.Context) error {
 		return nil
 	}
 
+	via := s.session.consumer.observer.access
+	if len(waiting) > 0 {
+		via = accessTo(s.session.client)
+	}
 	asked := time.Now()
-	stored, err := fetchOffsets(ctx, s.session.client, s.session.consumer.cfg.Group)
+	stored, err := fetchOffsets(ctx, via, s.session.consumer.cfg.Group)
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,7 @@ func (c *committer) tryMetadata(ctx context.Context, length int, commits []commi
 	if err := c.commit(ctx, note, commits); err != nil {
 		return err
 	}
-	stored, err := fetchOffsets(ctx, c.client, c.group)
+	stored, err := fetchOffsets(ctx, accessTo(c.client), c.group)
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,14 @@ type Options[T any] struct {
 	Read func(*bufio.Reader) (id uint32, reply T, err error)
 	// Broken, unless nil, is called when a connection has ended.
 	Broken func()
+	// Probe, unless nil, encodes a request that the server answers without the help of any other. A
+	// connection that has been silent for a whole call then ends only if that gets no answer either.
+	// If Probe is nil or returns nil, the connection ends at once.
+	Probe func(id uint32) []byte
 }
+
+// longestProbe bounds the wait for the answer to a probe.
+const longestProbe = 5 * time.Second
 
 // Peer is one server. It is safe for concurrent use, and has one goroutine for each connection,
 // which reads the replies. Locks are taken in the order dialing or connection.writing, then connection.mu.
@@ -81,10 +88,33 @@ func (p *Peer[T]) Call(ctx context.Context, timeout time.Duration, encode func(i
 	case <-timer.C:
 		err = fmt.Errorf("%s gave no answer in %v", p.Address, timeout)
 		if c.replies.Load() == before { // nor to anyone else, so the path may be dead
-			c.end(err)
+			p.endIfDead(c, min(timeout, longestProbe), err)
 		}
 		return reply, err
 	}
+}
+
+// endIfDead ends a silent connection, unless something arrives in time after a probe. It does not wait for that.
+func (p *Peer[T]) endIfDead(c *connection[T], timeout time.Duration, cause error) {
+	if p.options.Probe == nil {
+		c.end(cause)
+		return
+	}
+	id, _ := c.expect()
+	c.forget(id) // any reply will do
+	frame := p.options.Probe(id)
+	if frame == nil {
+		c.end(cause)
+		return
+	}
+
+	before := c.replies.Load()
+	go c.write(frame, time.Now().Add(timeout))
+	time.AfterFunc(timeout, func() {
+		if c.replies.Load() == before {
+			c.end(cause)
+		}
+	})
 }
 
 func (p *Peer[T]) connect(ctx context.Context, deadline time.Time) (*connection[T], error) {

@@ -129,6 +129,24 @@ func TestCancelledCallKeepsTheConnectionAndSilenceEndsIt(t *testing.T) {
 	expect(t, waiting, "broke")
 }
 
+func TestSilenceEndsAProbedConnectionOnlyIfTheProbeIsUnanswered(t *testing.T) {
+	p, s := newPair(t)
+	p.options.Probe = func(id uint32) []byte { return fmt.Appendln(nil, id, "probe") }
+	waiting := call(t.Context(), p, time.Minute, "waiting")
+	s.accept()
+	request := s.receive()
+
+	expect(t, call(t.Context(), p, 200*time.Millisecond, "unanswered"), "gave no answer")
+	s.receive()
+	s.send(s.receive() + request) // the probe's answer comes first
+	expect(t, waiting, "waiting")
+
+	waiting = call(t.Context(), p, time.Minute, "waiting")
+	s.receive()
+	expect(t, call(t.Context(), p, time.Millisecond, "unanswered"), "gave no answer")
+	expect(t, waiting, "broke")
+}
+
 func TestClosedPeerStaysClosed(t *testing.T) {
 	p, _ := newPair(t)
 	p.Close()

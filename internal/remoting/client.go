@@ -40,6 +40,9 @@ type Options struct {
 	Notice func(Command)
 	// Broken, unless nil, is called when a connection has ended.
 	Broken func()
+	// Probe, unless nil, is asked when the connection to an address has fallen silent. If it gives a
+	// request, the connection ends only if that gets no answer either.
+	Probe func(address string) (request Command, wanted bool)
 }
 
 // Client talks to one name server or broker.
@@ -61,7 +64,27 @@ func NewClient(address string, o Options) *Client {
 			}
 		}
 	}
-	return &Client{link.NewPeer(address, link.Options[Command]{TLS: o.TLS, Read: read, Broken: o.Broken}), o}
+	c := &Client{options: o}
+	c.Peer = link.NewPeer(address, link.Options[Command]{TLS: o.TLS, Read: read, Broken: o.Broken, Probe: c.probe})
+	return c
+}
+
+func (c *Client) probe(id uint32) []byte {
+	if c.options.Probe == nil {
+		return nil
+	}
+	request, wanted := c.options.Probe(c.Address)
+	if !wanted {
+		return nil
+	}
+	return c.encode(request, id)
+}
+
+func (c *Client) encode(request Command, id uint32) []byte {
+	if c.options.AccessKey != "" {
+		request.Fields = signed(request, c.options.AccessKey, c.options.SecretKey())
+	}
+	return Frame{Command: request, ID: id}.Encode()
 }
 
 // Refusal is a reply whose code is not OK.
@@ -88,10 +111,7 @@ func Refused(err error, code int) bool {
 
 // Do sends a request. A reply that is not OK comes back with a Refusal.
 func (c *Client) Do(ctx context.Context, timeout time.Duration, request Command) (Command, error) {
-	if c.options.AccessKey != "" {
-		request.Fields = signed(request, c.options.AccessKey, c.options.SecretKey())
-	}
-	reply, err := c.Call(ctx, timeout, func(id uint32) []byte { return Frame{Command: request, ID: id}.Encode() })
+	reply, err := c.Call(ctx, timeout, func(id uint32) []byte { return c.encode(request, id) })
 	if err == nil && reply.Code != OK {
 		err = &Refusal{c.Address, reply.Code, reply.Remark}
 	}

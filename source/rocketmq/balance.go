@@ -50,7 +50,7 @@ func (s *session) balance(ctx context.Context) (done bool) {
 		}
 		s.report(topic, aboutShare, err)
 		s.consumer.setAwaited(topicOnBroker{topic, s.broker.name}, awaited)
-		done = done && awaited == ""
+		done = done && awaited == "" && l.first.done
 	}
 	return done
 }
@@ -87,10 +87,14 @@ func (s *session) balanceTopic(ctx context.Context, l *listing, members []string
 	owners := allot(l.route, l.topic, s.broker.name, members)
 	s.release(ctx, s.held(func(q *queue) bool { return q.Topic == l.topic && owners[q.queueKey] != c.id }), handOver)
 
+	waiting, startErr := s.storeFirstOffsets(ctx, l)
 	mine := slices.DeleteFunc(all, func(key queueKey) bool { return owners[key] != c.id })
-	lockedOut, err := s.take(ctx, s.unheld(mine), len(members) == 1)
-	if missing := s.unread(mine); len(missing) > 0 {
+	lockedOut, err := s.take(ctx, l, without(s.unheld(mine), waiting))
+	if missing := slices.Concat(s.unread(mine), waiting); len(missing) > 0 {
 		awaited = "the start of queue " + missing[0].name()
+	}
+	if startErr != nil && err == nil {
+		err = fmt.Errorf("finding where to start: %w", startErr)
 	}
 	if err != nil {
 		return awaited, err
@@ -123,6 +127,14 @@ func (s *session) obstacle(l *listing, owners map[queueKey]string, lockedOut []q
 		return fmt.Errorf("%v falls to this instance, and another member does not release its lock; see that all instances have the same name servers", lockedOut[0])
 	}
 	return nil
+}
+
+// without drops the queues that are in a list, which is in order.
+func without(keys, sorted []queueKey) []queueKey {
+	return slices.DeleteFunc(keys, func(key queueKey) bool {
+		_, isListed := slices.BinarySearchFunc(sorted, key, compareKeys)
+		return isListed
+	})
 }
 
 // unheld picks the queues that this instance neither reads nor is still releasing.

@@ -56,6 +56,7 @@ func (s server) connection() connectionID { return connectionID{s.Client, s.Conn
 
 func newCluster(nameServers []string, options remoting.Options) *cluster {
 	c := &cluster{options: options, servers: map[string]server{}}
+	options.Probe = nil
 	options.Broken = nil // name servers close idle connections, and keep nothing for them
 	for _, address := range nameServers {
 		c.nameServers = append(c.nameServers, remoting.NewClient(address, options))
@@ -93,6 +94,19 @@ func (c *cluster) clientLocked(address string) *remoting.Client {
 	return nil
 }
 
+// isShared reports whether several brokers are reached at the address.
+func (c *cluster) isShared(address string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	brokers := 0
+	for _, s := range c.servers {
+		if s.Address == address {
+			brokers++
+		}
+	}
+	return brokers > 1
+}
+
 func (c *cluster) server(broker string) (server, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -121,6 +135,9 @@ func (c *cluster) offset(ctx context.Context, code int, key queueKey) (int64, er
 	return max(offset, 0), err // a queue that never had a message gives -1
 }
 
+// span is a queue's first offset, and the one behind its last message.
+type span struct{ first, end int64 }
+
 // bounds returns a queue's first offset, and the one behind its last message.
 func (c *cluster) bounds(ctx context.Context, key queueKey) (first, end int64, err error) {
 	if first, err = c.offset(ctx, requestMinOffset, key); err != nil {
@@ -128,6 +145,13 @@ func (c *cluster) bounds(ctx context.Context, key queueKey) (first, end int64, e
 	}
 	end, err = c.offset(ctx, requestMaxOffset, key)
 	return first, end, err
+}
+
+// ends returns the offsets behind the last messages of some of one broker's queues.
+func (c *cluster) ends(ctx context.Context, keys []queueKey) (map[queueKey]int64, error) {
+	return askQueues(ctx, keys, func(ctx context.Context, key queueKey) (int64, error) {
+		return c.offset(ctx, requestMaxOffset, key)
+	})
 }
 
 func (c *cluster) close() {

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"chsink/source"
 )
@@ -96,38 +98,75 @@ func (c *consumer) commit(ctx context.Context, b *broker, queues []*queue) error
 	return c.commitLocked(ctx, b, queues)
 }
 
+// dueOffset is a queue's offset to store, and what is needed to check it.
+type dueOffset struct {
+	offset     int64
+	last       landmark
+	lastSeenOn connectionID
+}
+
 func (c *consumer) commitLocked(ctx context.Context, b *broker, queues []*queue) error {
-	owed := map[queueKey]int64{}
+	due := map[queueKey]dueOffset{}
 	c.mu.Lock()
 	for _, q := range queues {
-		if q.owesLocked() {
-			owed[q.queueKey] = q.written
+		if !q.owesLocked() {
+			continue
 		}
+		if q.storeAgain {
+			q.lastSeenOn = connectionID{}
+		}
+		due[q.queueKey] = dueOffset{q.dueLocked(), q.last, q.lastSeenOn}
+		q.storeAgain = false
 	}
 	c.mu.Unlock()
-	if len(owed) == 0 {
+	if len(due) == 0 {
 		return nil
 	}
 
-	err := c.offsets.store(ctx, owed)
+	offsets, err := askQueues(ctx, slices.Collect(maps.Keys(due)), func(ctx context.Context, key queueKey) (int64, error) {
+		return c.storable(ctx, key, due[key])
+	})
+	if err == nil {
+		err = c.offsets.store(ctx, offsets)
+	}
 	if err != nil && !isRefusal(err) && !c.broadcasting() {
 		b.up.Store(false)
 		b.wake.send()
 	}
 
 	for _, q := range queues {
-		offset, sent := owed[q.queueKey]
-		if !sent {
+		sent, wasDue := due[q.queueKey]
+		if !wasDue {
 			continue
 		}
 		c.board.Set(q.Topic, q.commitSubject(), err)
 		c.mu.Lock()
 		q.commitFailed = err != nil
 		if err == nil {
-			q.stored = offset
-			q.forgotten = false
+			q.stored = sent.offset
 		}
 		c.mu.Unlock()
 	}
 	return err
+}
+
+// storable returns the offset, or the cut if the server that would take it has one before it.
+func (c *consumer) storable(ctx context.Context, key queueKey, due dueOffset) (int64, error) {
+	if c.broadcasting() || !due.last.exists() {
+		return due.offset, nil
+	}
+	server, err := c.cluster.server(key.Broker)
+	if err != nil || server.connection() == due.lastSeenOn {
+		return due.offset, err
+	}
+
+	offset, err := c.checkedOffset(ctx, key, due.offset, due.last)
+	if err != nil {
+		return 0, fmt.Errorf("checking the log before a commit: %w", err)
+	}
+	if offset < due.offset {
+		c.cfg.Logger.Warn("the broker lacks the last messages that were read, so the offset that it gets is that of the first it lacks",
+			"topic", key.Topic, "partition", key.name(), "offset", offset, "messages", due.offset-offset)
+	}
+	return offset, nil
 }

@@ -74,19 +74,87 @@ func TestPromotedSlaveIsReadFromWhereItsLogDiffers(t *testing.T) {
 	}
 }
 
-func TestLogThatDiffersIsNotLeftAgainstTheReceiversWill(t *testing.T) {
-	i, master, slave := withLaggingSlave(t, rocketdouble.Options{})
-	i.await("the setting", func() bool {
-		i.stopsOnLoss = true
-		return true
-	})
+func TestRefusedCutIsNotSkippedAfterARestart(t *testing.T) {
+	t.Parallel()
+	for name, copied := range map[string]int64{"the slave's offset is at the cut": 2, "it is beyond the cut": 5} {
+		t.Run(name, func(t *testing.T) {
+			i, master, slave := withLaggingSlave(t, rocketdouble.Options{})
+			i.stopOnLoss()
+			slave.SetOffset(0, copied)
+			slave.Produce(0, "w", "x", "y", "z")
+			slave.Promote(master)
+			i.awaitLosses("5 to 2")
+			i.confirm()
+			i.stop()
+			i.awaitValues("a", "b", "c", "d", "e")
+			awaitOffset(t, slave, 0, 2)
+			runOn(t, i.cluster, source.Start{}).awaitValues("w", "x", "y", "z")
+		})
+	}
+}
+
+func TestPausedQueueLeavesNoOffsetBeyondACut(t *testing.T) {
+	cluster := newDouble(t, rocketdouble.Options{})
+	master := cluster.Master("a", 1)
+	master.Produce(0, "a", "b")
+	slave := master.Slave()
+	master.Produce(0, "c", "d", "e")
+	master.SetOffset(0, 5)
+	i := openOn(t, cluster, source.Start{})
+	i.full = true
+	i.run().awaitLags(map[string]string{"a/0": "0"})
+
 	slave.Produce(0, "w", "x", "y", "z")
 	slave.Promote(master)
-	i.await("the loss", func() bool { return len(i.losses) > 0 })
-	awaitOffset(t, slave, 0, 5)
+	awaitOffset(t, slave, 0, 2)
+}
+
+func TestRefusedOffsetPastTheEndIsNotOvertakenByTheLog(t *testing.T) {
+	cluster := newDouble(t, rocketdouble.Options{})
+	a := cluster.Master("a", 2)
+	for queue := range 2 {
+		a.Produce(queue, "a", "b", "c")
+		a.SetOffset(queue, 4)
+	}
+	i := openOn(t, cluster, source.Start{}).stopOnLoss()
+	i.full = true // as the first refusal leaves it for the other queue
+	i.run().awaitLosses("4 to 3", "4 to 3")
+
+	a.Produce(0, "x", "y")
+	awaitOffset(t, a, 0, 3)
 	i.stop()
-	i.awaitValues("a", "b", "c", "d", "e")
-	awaitOffset(t, slave, 0, 5)
+	awaitOffset(t, a, 1, 4) // which is asked about again
+}
+
+func TestCutIsFoundAfterAHandover(t *testing.T) {
+	t.Parallel()
+	for name, failsOverFirst := range map[string]bool{"a failover while another member has the queue": true, "one after it has come back": false} {
+		t.Run(name, func(t *testing.T) {
+			i, master, slave := withLaggingSlave(t, rocketdouble.Options{})
+			slave.SetOffset(0, 5)
+			slave.Produce(0, "w", "x", "y", "z")
+			master.SetGhosts(firstMember)
+			i.awaitQueues(0)
+			if !failsOverFirst {
+				master.SetGhosts()
+				i.awaitQueues(1)
+			}
+			slave.Promote(master)
+			i.awaitLosses("5 to 2")
+			i.awaitValues("a", "b", "c", "d", "e", "w", "x", "y", "z")
+		})
+	}
+}
+
+func TestCutIsFoundByAnInstanceThatHasReadNothing(t *testing.T) {
+	first, master, slave := withLaggingSlave(t, rocketdouble.Options{})
+	first.stop()
+	i := runOn(t, first.cluster, source.Start{})
+	i.awaitLags(map[string]string{"a/0": "0"})
+	slave.Produce(0, "w", "x", "y", "z")
+	slave.Promote(master)
+	i.awaitValues("w", "x", "y", "z")
+	i.expectLosses("5 to 2")
 }
 
 func TestSlaveIsReadWhileItsMasterIsAway(t *testing.T) {
@@ -116,7 +184,7 @@ func TestSlaveIsReadWhileItsMasterIsAway(t *testing.T) {
 func TestSlaveThatIsBehindMovesNoOffset(t *testing.T) {
 	i, master, slave := withLaggingSlave(t, rocketdouble.Options{})
 	master.SetListed(false)
-	awaitOffset(t, slave, 0, 5)
+	awaitOffset(t, slave, 0, 2) // in case it is promoted
 	partition := i.marks()[0].Assignment.Partition
 	if deleted, err := as[source.Rereader](i).Reread(t.Context(), partition, 3, 5, func(*source.Chunk) error { return nil }); err == nil {
 		t.Errorf("what only the master has was read again, with %d messages deleted", deleted)
@@ -147,6 +215,7 @@ func TestBrokerThatForgotTheOffsetsCausesNoReplayOrSkip(t *testing.T) {
 			b.Produce(0, "after")
 			b.SetListed(true)
 			i.awaitValues("before", "after")
+			i.expectLosses("-1 to 1")
 		})
 	}
 }

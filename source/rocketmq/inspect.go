@@ -80,7 +80,7 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 func (c *consumer) setAside(q *queue) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q.inTheWay = true
+	q.blocksBatch = true
 	q.broker.wake.send()
 }
 
@@ -129,7 +129,6 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 		return err
 	}
 
-	type span struct{ first, end int64 }
 	spans, err := askBrokers(ctx, r.brokers(), func(ctx context.Context, broker string) (map[queueKey]span, error) {
 		return askQueues(ctx, r.queuesOn(topic, broker), func(ctx context.Context, key queueKey) (s span, err error) {
 			s.first, s.end, err = c.cluster.bounds(ctx, key)

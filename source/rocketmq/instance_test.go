@@ -16,7 +16,11 @@ import (
 	"chsink/source"
 )
 
-const doubleTopic = "t"
+const (
+	doubleTopic = "t"
+	// firstMember sorts before every instance's id, so it gets the first queues.
+	firstMember = "!@chsink-1"
+)
 
 func newDouble(t *testing.T, options rocketdouble.Options) *rocketdouble.Cluster {
 	t.Parallel()
@@ -26,8 +30,9 @@ func newDouble(t *testing.T, options rocketdouble.Options) *rocketdouble.Cluster
 // instance is a source on a double, with a receiver that notes all that it is told.
 type instance struct {
 	source.Source
-	t    *testing.T
-	stop func()
+	t       *testing.T
+	cluster *rocketdouble.Cluster
+	stop    func()
 
 	mu      sync.Mutex
 	ends    map[*source.Assignment]source.Position
@@ -46,11 +51,19 @@ func openOn(t *testing.T, cluster *rocketdouble.Cluster, start source.Start) *in
 	})
 	testenv.Check(t, err)
 	t.Cleanup(s.Close)
-	return &instance{Source: s, t: t, ends: map[*source.Assignment]source.Position{}}
+	return &instance{Source: s, t: t, cluster: cluster, ends: map[*source.Assignment]source.Position{}}
 }
 
 func runOn(t *testing.T, cluster *rocketdouble.Cluster, start source.Start) *instance {
 	return openOn(t, cluster, start).run()
+}
+
+// stopOnLoss has it refuse every loss from now on.
+func (i *instance) stopOnLoss() *instance {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.stopsOnLoss = true
+	return i
 }
 
 func (i *instance) run() *instance {
@@ -105,9 +118,12 @@ func (i *instance) Revoked(assignments []*source.Assignment) {
 	}
 }
 
-func (i *instance) Lost(_ *source.Assignment, from, to source.Position) bool {
+func (i *instance) Lost(a *source.Assignment, from, to source.Position) bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
+	if from == source.Gone && (a.Reset == "" || to != a.Start) {
+		i.t.Errorf("the position of %+v is gone, and %d is offered", a, to)
+	}
 	i.losses = append(i.losses, fmt.Sprintf("%d to %d", from, to))
 	i.full = i.stopsOnLoss
 	return !i.stopsOnLoss
@@ -165,16 +181,14 @@ func (i *instance) awaitQueues(n int) {
 }
 
 // awaitProblem waits for a report with that text, or if it is empty for none to stand.
-func (i *instance) awaitProblem(text string) (problem error) {
+func (i *instance) awaitProblem(text string) {
 	i.t.Helper()
 	i.await(fmt.Sprintf("the problem %q", text), func() bool {
-		problem = i.problem
-		if problem == nil {
+		if i.problem == nil {
 			return text == ""
 		}
-		return text != "" && strings.Contains(problem.Error(), text)
+		return text != "" && strings.Contains(i.problem.Error(), text)
 	})
-	return problem
 }
 
 func (i *instance) expectLosses(want ...string) {
@@ -184,6 +198,13 @@ func (i *instance) expectLosses(want ...string) {
 	if !slices.Equal(i.losses, want) {
 		i.t.Errorf("the losses are %q, want %q", i.losses, want)
 	}
+}
+
+// awaitLosses waits for as many losses as are wanted, which must then be those.
+func (i *instance) awaitLosses(want ...string) {
+	i.t.Helper()
+	i.await(fmt.Sprintf("the losses %q", want), func() bool { return len(i.losses) >= len(want) })
+	i.expectLosses(want...)
 }
 
 // awaitLags waits for each queue's lag, which has a question mark behind it if it is unknown.

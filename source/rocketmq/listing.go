@@ -18,6 +18,7 @@ type listing struct {
 	// lockedOutSince is when the wait for another holder's locks began, or zero.
 	lockedOutSince time.Time
 	others         watch
+	first          firstOffsets
 }
 
 // followRoutes takes over the topics' present routes.
@@ -38,7 +39,12 @@ func (s *session) followRoutes(ctx context.Context) {
 		if s.listed[topic] == nil {
 			s.listed[topic] = &listing{topic: topic}
 		}
-		s.listed[topic].route = r
+		l := s.listed[topic]
+		if l.route[s.broker.name] != entry {
+			l.first = firstOffsets{}
+		}
+		l.route = r
+		s.noteClosed(topic, entry.reads)
 		delete(s.dropped, topic)
 		s.report(topic, aboutListing, shortfall(topic, s.broker.name, entry))
 	}
@@ -66,7 +72,7 @@ func (s *session) drop(ctx context.Context, l *listing) {
 		problem = fmt.Errorf("broker %s has dropped out of the route of %s, so no member reads its queues; start it, or if it is gone for good, restart sink", name, l.topic)
 	}
 	s.report(l.topic, aboutListing, problem)
-	for _, subject := range []string{aboutHealth, aboutShare, aboutOthers} {
+	for _, subject := range []string{aboutHealth, aboutShare, aboutOthers, aboutClosed} {
 		s.report(l.topic, subject, nil)
 	}
 
@@ -84,7 +90,7 @@ func (s *session) isRetired(l *listing) bool {
 		end := q.end.Load().offset
 		return q.Topic == l.topic && (end < 0 || q.written < end)
 	})
-	return entry.appends == 0 && entry.hasMaster() && len(unfinished) == 0
+	return entry.appends == 0 && entry.hasMaster() && len(unfinished) == 0 && s.closedBacklog(l.topic) == nil
 }
 
 // forgetDeletedTopics ends the reports about topics that the broker itself says it does not have.
@@ -95,6 +101,7 @@ func (s *session) forgetDeletedTopics(ctx context.Context) {
 		cancel()
 		if remoting.Refused(err, remoting.NoTopic) {
 			delete(s.dropped, topic)
+			delete(s.closed, topic)
 			s.report(topic, aboutListing, nil)
 		} else if err != nil && !isRefusal(err) {
 			return

@@ -53,21 +53,26 @@ func (m *member) run(ctx context.Context) {
 func (m *member) followRoute(ctx context.Context, topic string) {
 	c := m.consumer
 	var known route
+	var surveying sync.WaitGroup
+	defer surveying.Wait()
 	for isFirst := true; ctx.Err() == nil; {
 		r, err := c.cluster.route(ctx, topic, known)
 		if errors.Is(err, errNoTopic) {
 			isFirst = false // all that it gets is new
 			m.started()
 		}
-		if err == nil && isFirst {
-			err = c.noteOriginals(ctx, topic, r)
+		if err == nil && isFirst && c.topics[topic].Start.Latest {
+			s := c.newSurvey(topic, r)
+			for broker := range r {
+				surveying.Go(func() { s.ask(ctx, broker) })
+			}
 		}
 		c.board.Set(topic, "route", err)
 
 		wait := min(m.every, 4*retryPause)
 		if err == nil {
 			if !maps.Equal(r, known) {
-				m.publish(ctx, topic, r)
+				m.applyRoute(ctx, topic, r)
 			}
 			known, isFirst, wait = r, false, m.every
 		}
@@ -75,8 +80,8 @@ func (m *member) followRoute(ctx context.Context, topic string) {
 	}
 }
 
-// publish hands a changed route to the sessions, and starts those that are missing.
-func (m *member) publish(ctx context.Context, topic string, r route) {
+// applyRoute hands a changed route to the sessions, and starts those that are missing.
+func (m *member) applyRoute(ctx context.Context, topic string, r route) {
 	c := m.consumer
 	c.cfg.Logger.Debug("the route has changed", "topic", topic, "queues", len(r.queues(topic)))
 

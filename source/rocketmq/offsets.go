@@ -33,8 +33,8 @@ type brokerOffsets struct {
 type toldOffset struct {
 	offset int64
 	found  bool
-	// doubtful marks a 0 from a broker that also gives it to a new group.
-	doubtful bool
+	// maybeUnset marks a 0 from a broker that also gives it to a new group.
+	maybeUnset bool
 }
 
 func (o *brokerOffsets) ask(ctx context.Context, key queueKey) (toldOffset, error) {
@@ -46,7 +46,7 @@ func (o *brokerOffsets) ask(ctx context.Context, key queueKey) (toldOffset, erro
 		return toldOffset{}, fmt.Errorf("%v: %w", key, err)
 	}
 	offset, err := reply.Int("offset")
-	return toldOffset{offset: offset, found: offset >= 0, doubtful: offset == 0 && reply.Version < version5}, err
+	return toldOffset{offset: offset, found: offset >= 0, maybeUnset: offset == 0 && reply.Version < version5}, err
 }
 
 func (o *brokerOffsets) load(ctx context.Context, keys []queueKey) (map[queueKey]int64, error) {
@@ -56,20 +56,20 @@ func (o *brokerOffsets) load(ctx context.Context, keys []queueKey) (map[queueKey
 	}
 
 	offsets := map[queueKey]int64{}
-	var doubtful []queueKey
+	var zeros []queueKey
 	for key, told := range answers {
 		if told.found {
 			offsets[key] = told.offset
 		}
-		if told.doubtful {
-			doubtful = append(doubtful, key)
+		if told.maybeUnset {
+			zeros = append(zeros, key)
 		}
 	}
-	if len(doubtful) == 0 {
+	if len(zeros) == 0 {
 		return offsets, nil
 	}
 
-	unstored, err := o.unstored(ctx, doubtful)
+	unstored, err := o.unstored(ctx, zeros)
 	for _, key := range unstored {
 		delete(offsets, key)
 	}

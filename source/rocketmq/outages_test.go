@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 
 	"chsink/internal/dev/rocketdouble"
 	"chsink/internal/dev/testenv"
@@ -254,6 +255,54 @@ func TestBrokerThatLeavesTheRouteIsReported(t *testing.T) {
 	i.awaitProblem("")
 }
 
+func TestQueueThatLeavesTheRouteUnreadIsReported(t *testing.T) {
+	const readWrite = 6
+	cluster := newDouble(t, rocketdouble.Options{})
+	a := cluster.Master("a", 3)
+	a.Produce(1, "x", "y")
+	i := openOn(t, cluster, source.Start{})
+	i.full = true
+	i.run().awaitQueues(3)
+
+	a.HideQueues(2)
+	i.awaitProblem("queue a/1 of t has left the route with 2 unread")
+	a.HideQueues(1) // the third has no messages
+	i.awaitQueues(2)
+	i.awaitProblem("")
+
+	a.SetPerm(0)
+	i.awaitProblem("queue a/1 of t has left the route with 2 unread")
+	a.SetOffset(1, 2)
+	i.awaitProblem("")
+	a.Produce(2, "from a producer with the old route")
+	i.awaitProblem("queue a/2 of t has left the route with 1 unread")
+	a.HideQueues(0)
+	a.SetPerm(readWrite)
+	i.awaitProblem("")
+}
+
+func TestHungBrokerDoesNotEndTheConnectionToItsProxy(t *testing.T) {
+	cluster := newDouble(t, rocketdouble.Options{Proxy: true})
+	cluster.Master("a", 1)
+	cluster.Master("b", 1).Hang()
+	c := openOn(t, cluster, source.Start{}).Source.(*consumer).cluster
+	_, err := c.route(t.Context(), doubleTopic, nil)
+	testenv.Check(t, err)
+	proxy, err := c.server("b")
+	testenv.Check(t, err)
+
+	request := remoting.Command{Code: requestMaxOffset, Fields: queueKey{doubleTopic, "b", 0}.fields(remoting.Fields{})}
+	for range 2 { // the second outlasts the probe that follows the first
+		if _, err := proxy.Do(t.Context(), time.Second, request); err == nil {
+			t.Fatal("a hung broker has answered")
+		}
+	}
+	_, err = c.offset(t.Context(), requestMaxOffset, queueKey{doubleTopic, "a", 0})
+	if err != nil || proxy.Connections() != 1 {
+		t.Errorf("got %v on connection %d", err, proxy.Connections())
+	}
+}
+
 func TestForeignMembersAreNamed(t *testing.T) {
 	const foreign = "10.0.0.7@4242"
 	cluster := newDouble(t, rocketdouble.Options{})
@@ -275,8 +324,9 @@ func TestForeignMembersAreNamed(t *testing.T) {
 	}
 
 	i := runOn(t, cluster, source.Start{})
-	named, ok := errors.AsType[*source.ForeignMembersError](i.awaitProblem("another program"))
-	if !ok || named.Group != "g" || !slices.Equal(named.Members, []string{foreign}) {
+	var named *source.ForeignMembersError
+	i.await("the foreign members to be reported", func() bool { return errors.As(i.problem, &named) })
+	if named.Group != "g" || !slices.Equal(named.Members, []string{foreign}) {
 		t.Errorf("got %+v", named)
 	}
 	expect(foreign)

@@ -71,6 +71,8 @@ type reading struct {
 	// last is the last message that was taken, and trusted the connection on which the log is known to have it.
 	last    landmark
 	trusted connectionID
+	// refused is set once the receiver has refused a cut.
+	refused *refusedCut
 }
 
 func (r *reading) pull(ctx context.Context, wait time.Duration) (p pulled, err error) {

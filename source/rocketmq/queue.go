@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 	"encoding/json"
+	"math"
 	"regexp"
 	"strconv"
 	"sync/atomic"
@@ -32,21 +33,26 @@ type queue struct {
 
 	// These belong to the goroutine of the broker's session.
 	locked, leaving bool
-	// last is the last message that was read. It belongs to the queue's goroutine until done.
-	last landmark
 
 	// These are guarded by the consumer's mutex.
 	assignment *source.Assignment
-	// written is the position that has been confirmed to us, and stored the one that the broker has taken.
+	// last is the last message that was read, and lastSeenOn the connection on which the log is known to have it.
+	last       landmark
+	lastSeenOn connectionID
+	// written is the position that has been confirmed to us, and stored the one that the broker has taken,
+	// as far as its log leads there.
 	written, stored int64
-	// forgotten says that the broker may no longer have the stored position.
-	forgotten bool
+	// limit is the most that may be stored. It is that of a cut which the receiver has refused.
+	limit int64
+	// storeAgain says that the broker may not have the stored position.
+	storeAgain bool
 	// commitFailed stops the pulls, so that what a crash would repeat does not grow.
 	commitFailed bool
 	// superseded says that the group has been moved, or the queue released, which no commit may undo.
+	// It is also set while an unstored start waits for the receiver to agree to it.
 	superseded bool
-	// inTheWay says that a batch needs messages of the queue which cannot be had now.
-	inTheWay bool
+	// blocksBatch says that a batch needs messages of the queue which cannot be had now.
+	blocksBatch bool
 	// moving is set between the two assignments of a move.
 	moving    bool
 	moveTo    int64 // negative if no move is due
@@ -55,25 +61,32 @@ type queue struct {
 
 // owesLocked reports whether the queue has an offset to store.
 func (q *queue) owesLocked() bool {
-	return !q.superseded && (q.written != q.stored || q.forgotten || q.commitFailed)
+	return !q.superseded && (q.dueLocked() != q.stored || q.storeAgain || q.commitFailed)
 }
+
+// dueLocked is the offset to store.
+func (q *queue) dueLocked() int64 { return min(q.written, q.limit) }
 
 // commitSubject is what a failed commit is reported under.
 func (q *queue) commitSubject() string { return "offset of " + q.name() }
 
-// begin starts an assignment at an offset that is already stored.
-func (c *consumer) begin(q *queue, offset int64) {
-	a := &source.Assignment{Partition: q.partition(), Start: source.Position(offset)}
+// begin starts an assignment.
+func (c *consumer) begin(q *queue, start beginning) {
+	a := &source.Assignment{Partition: q.partition(), Start: source.Position(start.offset), Reset: start.reset}
 	c.receiver.Assigned(a)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.assigned[a] = q
 	q.assignment = a
-	q.written = offset
-	q.stored = offset
+	q.last = start.last
+	q.lastSeenOn = connectionID{}
+	q.written = start.offset
+	q.stored = start.offset
+	q.limit = math.MaxInt64
+	q.storeAgain = start.unstored
 	q.commitFailed = false
 	q.moving = false
-	q.superseded = q.moveTo >= 0
+	q.superseded = q.moveTo >= 0 || start.unstored && start.reset != ""
 }
 
 // finish ends the queues' assignments. Nothing reads them any more.
@@ -172,10 +185,10 @@ func (c *consumer) restart(ctx context.Context, q *queue, offset int64) {
 	}
 
 	c.board.Set(q.Topic, q.commitSubject(), nil)
-	q.last = landmark{}
+	start := beginning{offset: offset, last: c.landmarkBefore(ctx, q.queueKey, offset)}
 	c.mu.Lock()
 	q.moving = true
 	c.mu.Unlock()
 	c.finish(ctx, []*queue{q}, true)
-	c.begin(q, offset)
+	c.begin(q, start)
 }

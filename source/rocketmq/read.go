@@ -16,16 +16,23 @@ const lagEvery = time.Second
 
 // read delivers one assignment's messages until ctx ends.
 func (c *consumer) read(ctx context.Context, q *queue, a *source.Assignment) {
+	c.mu.Lock()
+	last := q.last
+	c.mu.Unlock()
 	r := &reading{
 		consumer: c, queueKey: q.queueKey, group: c.cfg.Group, topic: c.topics[q.Topic], partition: a.Partition, assignment: a,
-		next: int64(a.Start), stop: math.MaxInt64, last: q.last,
+		next: int64(a.Start), stop: math.MaxInt64, last: last,
 	}
 	r.emit = func(chunk *source.Chunk) bool {
+		r.noteLast(q)
 		c.receiver.Deliver(chunk)
 		room, _ := c.receiver.Room(q.Topic)
 		return room && ctx.Err() == nil
 	}
 
+	if a.Reset != "" {
+		r.awaitReset(ctx, q)
+	}
 	for ctx.Err() == nil {
 		if !q.broker.up.Load() { // which its session reports
 			r.distrust(q)
@@ -40,7 +47,34 @@ func (c *consumer) read(ctx context.Context, q *queue, a *source.Assignment) {
 			pace.Wait(ctx, retryPause)
 		}
 	}
+}
+
+// awaitReset returns when the receiver has agreed to the start that stands in for a lost offset, or ctx has ended.
+func (r *reading) awaitReset(ctx context.Context, q *queue) {
+	c := r.consumer
+	for !c.receiver.Lost(r.assignment, source.Gone, r.assignment.Start) {
+		for room := false; !room; room, _ = c.receiver.Room(q.Topic) {
+			if err := r.watchEnd(ctx, q); err != nil {
+				q.doubtEnd()
+			}
+			if !pace.Wait(ctx, retryPause) {
+				return
+			}
+		}
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q.superseded = q.moveTo >= 0
+	q.broker.wake.send()
+}
+
+// noteLast passes the landmark on to those who store the queue's offset.
+func (r *reading) noteLast(q *queue) {
+	r.consumer.mu.Lock()
+	defer r.consumer.mu.Unlock()
 	q.last = r.last
+	q.lastSeenOn = r.trusted
 }
 
 // distrust notes that the next answer may come from another log.
@@ -62,6 +96,9 @@ func (r *reading) step(ctx context.Context, q *queue) error {
 		if err := r.watchEnd(ctx, q); err != nil {
 			return err
 		}
+		if err := r.watchCut(ctx, q); err != nil {
+			return err
+		}
 		pace.WaitFor(ctx, changed, lagEvery)
 		return nil
 	case r.next < end.offset || end.seen.IsZero():
@@ -78,6 +115,19 @@ func (r *reading) watchEnd(ctx context.Context, q *queue) error {
 	end, err := r.consumer.cluster.offset(ctx, requestMaxOffset, q.queueKey)
 	if err == nil {
 		q.seeEnd(end)
+	}
+	return err
+}
+
+// watchCut deals with an offset past the end while nothing is pulled, before the log grows over it.
+func (r *reading) watchCut(ctx context.Context, q *queue) error {
+	if r.refused != nil || q.end.Load().offset >= r.next {
+		r.holdAtCut(q)
+		return nil
+	}
+	p, err := r.pull(ctx, 0)
+	if err == nil {
+		_, err = r.follow(ctx, q, &p)
 	}
 	return err
 }
@@ -171,6 +221,7 @@ func (r *reading) follow(ctx context.Context, q *queue, p *pulled) (continues bo
 	}
 	if to == from {
 		r.trusted = p.connection
+		r.noteLast(q)
 		if !p.deleted(from) {
 			return true, nil
 		}
@@ -178,6 +229,10 @@ func (r *reading) follow(ctx context.Context, q *queue, p *pulled) (continues bo
 	}
 
 	if !r.consumer.receiver.Lost(r.assignment, source.Position(from), source.Position(to)) {
+		if to < from {
+			r.refused = &refusedCut{to}
+			r.holdAtCut(q)
+		}
 		return false, nil // the receiver gives no more room
 	}
 	r.skipTo(to)

@@ -48,10 +48,12 @@ type consumer struct {
 	// mu guards these, and the fields of the queues that say so.
 	mu      sync.Mutex
 	brokers map[string]*broker
-	// routes has each topic's latest, and originals the queues to which start_from: latest applies.
-	routes, originals map[string]route
-	queues            map[queueKey]*queue
-	assigned          map[*source.Assignment]*queue
+	// routes has each topic's latest.
+	routes map[string]route
+	// surveys has one for each topic with start_from: latest that existed at the start.
+	surveys  map[string]*survey
+	queues   map[queueKey]*queue
+	assigned map[*source.Assignment]*queue
 	// remembered has the last known position of each queue that is no longer or not yet ours.
 	remembered map[queueKey]position
 	awaited    map[topicOnBroker]string
@@ -75,12 +77,12 @@ func open(cfg source.Config) (source.Source, error) {
 	c := &consumer{
 		cfg: cfg, id: fmt.Sprintf("%s%s%d-%s", host, idMark, os.Getpid(), rand.Text()[:8]), topics: map[string]*subscription{},
 		slots:   make(chan struct{}, min(max(cfg.BufferBytes/(2*chunkBytes), 2), 32)),
-		brokers: map[string]*broker{}, routes: map[string]route{}, originals: map[string]route{},
+		brokers: map[string]*broker{}, routes: map[string]route{}, surveys: map[string]*survey{},
 		queues: map[queueKey]*queue{}, assigned: map[*source.Assignment]*queue{},
 		remembered: map[queueKey]position{}, awaited: map[topicOnBroker]string{},
 	}
 
-	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.wakeSessions}
+	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.wakeSessions, Probe: c.probe}
 	for _, t := range cfg.Topics {
 		c.topics[t.Name] = newSubscription(t)
 		options.MaxFrame = max(options.MaxFrame, 2*t.MaxMessageBytes)
@@ -89,6 +91,11 @@ func open(cfg source.Config) (source.Source, error) {
 	c.groupOffsets = &brokerOffsets{c.cluster, cfg.Group, cfg.Logger}
 	c.offsets = c.groupOffsets
 	return c, nil
+}
+
+// probe keeps a hung broker from ending the connection that it shares with others. A proxy lists the members itself.
+func (c *consumer) probe(address string) (remoting.Command, bool) {
+	return c.membersRequest(), c.cluster.isShared(address)
 }
 
 func (c *consumer) broadcasting() bool { return c.cfg.OffsetDir != "" }

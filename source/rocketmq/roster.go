@@ -18,9 +18,13 @@ func foreignAmong(members []string) []string {
 	return slices.DeleteFunc(slices.Clone(members), isOwnKind)
 }
 
+func (c *consumer) membersRequest() remoting.Command {
+	return remoting.Command{Code: requestMembers, Fields: remoting.Fields{"consumerGroup": c.cfg.Group}}
+}
+
 // membersAt lists those that a broker knows, in order. The broker names a member once for each of its connections.
 func (c *consumer) membersAt(ctx context.Context, broker string) ([]string, error) {
-	reply, err := c.cluster.ask(ctx, broker, remoting.Command{Code: requestMembers, Fields: remoting.Fields{"consumerGroup": c.cfg.Group}})
+	reply, err := c.cluster.ask(ctx, broker, c.membersRequest())
 	if remoting.Refused(err, remoting.SystemError) {
 		return nil, nil // that is how brokers and proxies answer for an empty group
 	}

@@ -29,6 +29,20 @@ func (c *consumer) peek(ctx context.Context, key queueKey, offset int64) (landma
 	return found, err
 }
 
+// landmarkBefore returns the message before an offset, if that can be had.
+func (c *consumer) landmarkBefore(ctx context.Context, key queueKey, offset int64) landmark {
+	if offset == 0 {
+		return landmark{}
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	found, err := c.peekAs(ctx, toolsGroup, key, offset-1) // the queue may be another member's
+	if err != nil || found.offset != offset-1 {
+		return landmark{}
+	}
+	return found
+}
+
 func (c *consumer) peekAs(ctx context.Context, group string, key queueKey, offset int64) (landmark, error) {
 	r := &reading{consumer: c, queueKey: key, group: group, topic: newSubscription(source.Topic{Name: key.Topic}), next: offset, stop: offset + 1}
 	p, err := r.pull(ctx, 0)

@@ -30,6 +30,8 @@ type session struct {
 	// listed has the topics whose routes name the broker, and dropped those whose routes did.
 	listed  map[string]*listing
 	dropped map[string]bool
+	// closed has each topic's queues that have left the route.
+	closed map[string]map[queueKey]closedQueue
 	// joined is the connection over which the broker took the last heartbeat, or zero after a failure.
 	joined     connectionID
 	everJoined bool
@@ -38,7 +40,10 @@ type session struct {
 }
 
 func newSession(m *member, b *broker) *session {
-	return &session{member: m, consumer: m.consumer, broker: b, done: make(chan struct{}), listed: map[string]*listing{}, dropped: map[string]bool{}}
+	return &session{
+		member: m, consumer: m.consumer, broker: b, done: make(chan struct{}),
+		listed: map[string]*listing{}, dropped: map[string]bool{}, closed: map[string]map[queueKey]closedQueue{},
+	}
 }
 
 func (s *session) run(ctx context.Context) {
@@ -59,7 +64,7 @@ func (s *session) run(ctx context.Context) {
 // round does all that is due, and reports whether nothing is left to try again soon.
 func (s *session) round(ctx context.Context) (done bool) {
 	s.followRoutes(ctx)
-	s.release(ctx, s.held(func(q *queue) bool { return q.inTheWay }), setAside)
+	s.release(ctx, s.held(func(q *queue) bool { return q.blocksBatch }), setAside)
 	defer s.forgetDeletedTopics(ctx)
 	if len(s.listed) == 0 {
 		s.releases.Wait() // whose last commits the broker may still take
@@ -85,8 +90,11 @@ func (s *session) round(ctx context.Context) (done bool) {
 		return false
 	}
 
-	done = s.payOffsets(ctx)
+	done = s.storePending(ctx)
 	done = s.balance(ctx) && done
+	for topic := range s.listed {
+		s.watchClosed(ctx, topic)
+	}
 	s.member.started()
 	return done
 }
@@ -113,7 +121,7 @@ func (s *session) attend(ctx context.Context) error {
 
 	if connection != s.joined && s.everJoined {
 		s.settledAt = time.Now().Add(settleTime)
-		s.doubtOffsets()
+		s.storeAllAgain()
 	}
 	s.joined = connection
 	s.everJoined = true
@@ -121,9 +129,9 @@ func (s *session) attend(ctx context.Context) error {
 	return nil
 }
 
-// doubtOffsets has all offsets stored again. A broker that has restarted saved them only every
-// five seconds, and a slave has copied them even less often.
-func (s *session) doubtOffsets() {
+// storeAllAgain has all offsets checked and stored again. A broker that has restarted saved them only
+// every five seconds, and a slave has copied them even less often.
+func (s *session) storeAllAgain() {
 	if s.consumer.broadcasting() {
 		return
 	}
@@ -131,13 +139,13 @@ func (s *session) doubtOffsets() {
 	s.consumer.mu.Lock()
 	defer s.consumer.mu.Unlock()
 	for _, q := range queues {
-		q.forgotten = true
+		q.storeAgain = true
 	}
 }
 
-// payOffsets stores those that are owed, and reports whether none is left.
+// storePending stores the offsets that are owed, and reports whether none is left.
 // Each topic has its own turn, as an ACL may refuse only one.
-func (s *session) payOffsets(ctx context.Context) (done bool) {
+func (s *session) storePending(ctx context.Context) (done bool) {
 	done = true
 	for topic := range s.listed {
 		queues := s.held(func(q *queue) bool { return q.Topic == topic && q.owesLocked() })
@@ -154,6 +162,7 @@ const (
 	aboutListing = "listing"
 	aboutShare   = "share"
 	aboutOthers  = "others"
+	aboutClosed  = "closed queues"
 )
 
 func (s *session) report(topic, subject string, err error) {

@@ -2,98 +2,98 @@ package rocketmq
 
 import (
 	"context"
-	"fmt"
-	"maps"
 
 	"chsink/source"
 )
 
-// position is where the group stands on a queue.
+// position is where the group stood on a queue when this instance last knew.
 type position struct {
 	offset int64
-	// binding says that the offset holds against an earlier one that the broker has.
-	binding bool
-	last    landmark
+	// overridesEarlier says that the offset holds against an earlier one that the broker has.
+	overridesEarlier bool
+	last             landmark
 }
 
-// noteOriginals notes the queues to which start_from: latest applies: those of the first route, if the
-// group is new to the topic. Any other queue without an offset has been added since, and none of it may be skipped.
-func (c *consumer) noteOriginals(ctx context.Context, topic string, r route) error {
-	if !c.topics[topic].Start.Latest {
-		return nil
-	}
-	stored, err := askBrokers(ctx, r.brokers(), func(ctx context.Context, broker string) (map[queueKey]int64, error) {
-		return c.offsets.load(ctx, r.queuesOn(topic, broker))
-	})
-	if err != nil {
-		return fmt.Errorf("finding where to start: %w", err)
-	}
-	for _, offsets := range stored {
-		if len(offsets) > 0 {
-			return nil
-		}
-	}
+// beginning is how an assignment starts.
+type beginning struct {
+	offset int64
+	last   landmark
+	// reset, unless empty, says why the group's offset is gone.
+	reset string
+	// unstored says that the broker does not have this offset.
+	unstored bool
+}
 
+func (c *consumer) recall(key queueKey) (position, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.originals[topic] = r
-	return nil
+	remembered, isRemembered := c.remembered[key]
+	return remembered, isRemembered
 }
 
-// findStarts says where to read some of one broker's queues from, and stores what the broker does not have.
-func (c *consumer) findStarts(ctx context.Context, keys []queueKey) (map[queueKey]position, error) {
+// findStarts says where to read some of one broker's queues from. It leaves out those that have no
+// offset and are not known to have lost one.
+func (c *consumer) findStarts(ctx context.Context, keys []queueKey, lost map[queueKey]int64) (map[queueKey]beginning, error) {
 	stored, err := c.offsets.load(ctx, keys)
 	if err != nil {
 		return nil, err
 	}
-	starts, err := askQueues(ctx, keys, func(ctx context.Context, key queueKey) (position, error) {
-		offset, found := stored[key]
-		return c.findStart(ctx, key, offset, found)
-	})
-	if err != nil {
-		return nil, err
-	}
 
-	unstored := map[queueKey]int64{}
-	for key, start := range starts {
-		if offset, found := stored[key]; !found || offset != start.offset {
-			unstored[key] = start.offset
+	var known []queueKey
+	for _, key := range keys {
+		_, found := stored[key]
+		_, isRemembered := c.recall(key)
+		_, isLost := lost[key]
+		if found || isRemembered || isLost {
+			known = append(known, key)
 		}
 	}
-	if len(unstored) > 0 {
-		err = c.offsets.store(ctx, unstored)
-	}
-	if err != nil {
-		maps.DeleteFunc(starts, func(key queueKey, _ position) bool {
-			_, failed := unstored[key]
-			return failed
-		})
-	}
-	return starts, err
+	return askQueues(ctx, known, func(ctx context.Context, key queueKey) (beginning, error) {
+		remembered, isRemembered := c.recall(key)
+		if offset, found := stored[key]; found {
+			return c.resume(ctx, key, offset, remembered)
+		}
+		if isRemembered {
+			return c.replaceOffset(ctx, key, remembered)
+		}
+		// It stays unstored until the receiver agrees, so that the next owner asks again.
+		return beginning{offset: lost[key], reset: "the group has offsets on the broker's other queues and has lost this one", unstored: true}, nil
+	})
 }
 
-// findStart prefers what this instance remembers to start_from, so that a broker which has lost
-// the group's offset causes neither a replay nor a gap.
-func (c *consumer) findStart(ctx context.Context, key queueKey, stored int64, found bool) (position, error) {
-	c.mu.Lock()
-	remembered, isRemembered := c.remembered[key]
-	isOriginal := key.ID < c.originals[key.Topic][key.Broker].reads
-	c.mu.Unlock()
-
-	switch {
-	case found && remembered.binding && remembered.offset >= stored:
-		return remembered, nil
-	case found:
-		return position{offset: stored}, nil
-	case isRemembered:
-		c.cfg.Logger.Warn("the broker has lost the group's offset; reading on from the last that is known", "topic", key.Topic, "partition", key.name(), "offset", remembered.offset)
-		return remembered, nil
+// resume begins at the stored offset. A remembered landmark that the log lacks is kept, so that reading finds the cut.
+func (c *consumer) resume(ctx context.Context, key queueKey, stored int64, remembered position) (beginning, error) {
+	if !remembered.last.exists() {
+		return beginning{offset: stored, last: c.landmarkBefore(ctx, key, stored)}, nil
+	}
+	if remembered.offset == stored || remembered.overridesEarlier && remembered.offset > stored {
+		return beginning{offset: remembered.offset, last: remembered.last, unstored: remembered.offset != stored}, nil
 	}
 
-	start := c.topics[key.Topic].Start
-	start.Latest = start.Latest && isOriginal
-	offset, err := c.locate(ctx, key, start)
-	return position{offset: offset}, err
+	to, err := c.checkedOffset(ctx, key, stored, remembered.last)
+	if err != nil || to < stored {
+		return beginning{offset: stored, last: remembered.last}, err
+	}
+	return beginning{offset: stored, last: c.landmarkBefore(ctx, key, stored)}, nil
+}
+
+// replaceOffset begins where the broker has lost an offset that this instance has seen. The log may be
+// another, so that offset counts only as far as a landmark bears it out. The result is stored before the
+// receiver is asked: the next process would take the queue for a new one, and might skip to its end.
+func (c *consumer) replaceOffset(ctx context.Context, key queueKey, remembered position) (beginning, error) {
+	var offset int64
+	var err error
+	if remembered.last.exists() {
+		offset, err = c.checkedOffset(ctx, key, remembered.offset, remembered.last)
+	} else {
+		offset, err = c.locate(ctx, key, source.Start{})
+	}
+	if err != nil {
+		return beginning{}, err
+	}
+
+	start := beginning{offset: offset, last: c.landmarkBefore(ctx, key, offset), reset: "the broker no longer has the group's offset"}
+	return start, c.offsets.store(context.WithoutCancel(ctx), map[queueKey]int64{key: offset})
 }
 
 // locate finds the offset that a start stands for.

@@ -6,7 +6,7 @@ import (
 )
 
 // take locks queues and begins to read them. It returns those whose locks someone else holds.
-func (s *session) take(ctx context.Context, keys []queueKey, alone bool) (lockedOut []queueKey, err error) {
+func (s *session) take(ctx context.Context, l *listing, keys []queueKey) (lockedOut []queueKey, err error) {
 	granted, err := s.lock(ctx, keys)
 	if err != nil {
 		return nil, err
@@ -14,36 +14,42 @@ func (s *session) take(ctx context.Context, keys []queueKey, alone bool) (locked
 
 	var free []queueKey
 	for _, key := range keys {
-		if granted[key] || alone { // whoever holds the lock of a group's only member is dead
+		if granted[key] || len(l.members) == 1 { // whoever holds the lock of a group's only member is dead
 			free = append(free, key)
 		} else {
 			lockedOut = append(lockedOut, key)
 		}
 	}
 
-	starts, err := s.consumer.findStarts(ctx, free)
+	starts, err := s.consumer.findStarts(ctx, free, l.first.lost)
 	for key, start := range starts {
 		s.acquire(ctx, key, start, granted[key])
 	}
-	if err != nil {
+	if len(starts) < len(free) {
+		l.first.done = false
 		s.unlock(context.WithoutCancel(ctx), s.consumer.id, s.unheld(free))
+	}
+	if err != nil {
 		return lockedOut, fmt.Errorf("finding where to start: %w", err)
 	}
 	return lockedOut, nil
 }
 
-// acquire begins to read a queue at a position that is stored.
-func (s *session) acquire(ctx context.Context, key queueKey, start position, locked bool) {
+// acquire begins to read a queue.
+func (s *session) acquire(ctx context.Context, key queueKey, start beginning, locked bool) {
 	c := s.consumer
 	reading, stop := context.WithCancel(ctx)
-	q := &queue{queueKey: key, broker: s.broker, stop: stop, done: make(chan struct{}), locked: locked, last: start.last, moveTo: -1, interrupt: func() {}}
+	q := &queue{queueKey: key, broker: s.broker, stop: stop, done: make(chan struct{}), locked: locked, moveTo: -1, interrupt: func() {}}
 	q.end.Store(&queueEnd{offset: -1})
-	c.begin(q, start.offset)
+	c.begin(q, start)
 
 	c.mu.Lock()
 	c.queues[key] = q
 	c.mu.Unlock()
 	go c.serve(reading, q)
+	if start.unstored {
+		s.broker.wake.send()
+	}
 }
 
 // parting is the reason for giving a queue up.
@@ -113,15 +119,13 @@ func (c *consumer) settle(ctx context.Context, b *broker, queues []*queue, how p
 
 	for _, q := range queues {
 		c.mu.Lock()
-		unstored := q.written - q.stored
-		switch {
-		case q.superseded:
+		unstored := q.dueLocked() - q.stored
+		if q.superseded {
 			unstored = 0
 			delete(c.remembered, q.queueKey)
-		case how.resumes() || how.stores() && unstored > 0:
-			c.remembered[q.queueKey] = position{offset: q.written, binding: true, last: q.last}
-		default:
-			c.remembered[q.queueKey] = position{offset: q.written}
+		} else {
+			overridesEarlier := how.resumes() || how.stores() && q.written > q.stored
+			c.remembered[q.queueKey] = position{offset: q.written, overridesEarlier: overridesEarlier, last: q.last}
 		}
 		q.superseded = true
 		c.mu.Unlock()

@@ -55,15 +55,13 @@ func (s *session) look(ctx context.Context, keys []queueKey, before watch) (now 
 	if now.offsets, err = askQueues(ctx, keys, c.groupOffsets.ask); err != nil {
 		return now, err
 	}
-	c.rememberOthers(now.offsets)
+	c.rememberOthers(ctx, now.offsets)
 
 	still := slices.DeleteFunc(keys, func(key queueKey) bool {
 		earlier, seen := before.offsets[key]
 		return !seen || earlier != now.offsets[key]
 	})
-	ends, err := askQueues(ctx, still, func(ctx context.Context, key queueKey) (int64, error) {
-		return c.cluster.offset(ctx, requestMaxOffset, key)
-	})
+	ends, err := c.cluster.ends(ctx, still)
 	if err != nil {
 		return now, err
 	}
@@ -75,13 +73,25 @@ func (s *session) look(ctx context.Context, keys []queueKey, before watch) (now 
 	return now, err
 }
 
-// rememberOthers notes where other members stand, in case their queues come to this one without an offset.
-func (c *consumer) rememberOthers(offsets map[queueKey]toldOffset) {
+// rememberOthers notes where other members stand, in case their queues come to this one without an offset or on another log.
+func (c *consumer) rememberOthers(ctx context.Context, offsets map[queueKey]toldOffset) {
+	var moved []queueKey
+	for key, told := range offsets {
+		remembered, isRemembered := c.recall(key)
+		if told.found && !told.maybeUnset && (!isRemembered || remembered.offset != told.offset) {
+			moved = append(moved, key)
+		}
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	landmarks, _ := askQueues(ctx, moved, func(ctx context.Context, key queueKey) (landmark, error) { // an offset may stay without one
+		return c.landmarkBefore(ctx, key, offsets[key].offset), nil
+	})
+
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for key, told := range offsets {
-		if told.found && !told.doubtful {
-			c.remembered[key] = position{offset: told.offset}
-		}
+	for _, key := range moved {
+		c.remembered[key] = position{offset: offsets[key].offset, last: landmarks[key]}
 	}
 }

@@ -16,6 +16,7 @@ type Broker struct {
 	id       int // 0 for a master
 	perm     int
 	logs     []log
+	hidden   int // how many of the last queues the route leaves out
 	offsets  map[int]int64
 	locks    map[int]string
 	group    group
@@ -98,6 +99,9 @@ func (b *Broker) BeginAt(queue int, offset int64) { b.change(func() { b.logs[que
 
 // AddQueue adds an empty one.
 func (b *Broker) AddQueue() { b.change(func() { b.logs = append(b.logs, log{}) }) }
+
+// HideQueues takes the last n out of the route, as a lower number of queues does. They keep their messages.
+func (b *Broker) HideQueues(n int) { b.change(func() { b.hidden = n }) }
 
 // Offset is the group's on a queue, or -1.
 func (b *Broker) Offset(queue int) (offset int64) {

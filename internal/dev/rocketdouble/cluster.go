@@ -160,7 +160,7 @@ func (c *Cluster) route() remoting.Command {
 			continue
 		}
 		if addresses[b.name] == nil {
-			queues = append(queues, fmt.Sprintf(`{"brokerName":%q,"perm":%d,"readQueueNums":%d,"writeQueueNums":%[3]d}`, b.name, b.perm, len(b.logs)))
+			queues = append(queues, fmt.Sprintf(`{"brokerName":%q,"perm":%d,"readQueueNums":%d,"writeQueueNums":%[3]d}`, b.name, b.perm, len(b.logs)-b.hidden))
 		}
 		address := b.address
 		if c.options.Proxy {

@@ -1,12 +1,15 @@
 package e2e_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
+	"net"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -49,7 +52,7 @@ func (r *nodesRig) loadAll(message func(id int) string) (stop func() int) {
 	// Short deadlines take the producer off a frozen broker about as soon as Kafka has replaced it.
 	producer := r.cluster.Connect(kgo.RecordPartitioner(kgo.RoundRobinPartitioner()), kgo.MetadataMaxAge(500*time.Millisecond),
 		kgo.ProduceRequestTimeout(time.Second), kgo.RequestTimeoutOverhead(time.Second), kgo.UnknownTopicRetries(-1),
-		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond })).Client
+		kgo.RetryBackoffFn(func(int) time.Duration { return 100 * time.Millisecond }), kgo.Dialer(r.dialUnlessFrozen)).Client
 	before := r.logged()
 
 	var stopped atomic.Bool
@@ -83,6 +86,17 @@ func (r *nodesRig) loadAll(message func(id int) string) (stop func() int) {
 		}
 		return count
 	}
+}
+
+// dialUnlessFrozen spares the producer a handshake with a frozen broker. It would wait for 10 s, which
+// would then count as sink's time to recover.
+func (r *nodesRig) dialUnlessFrozen(ctx context.Context, network, address string) (net.Conn, error) {
+	for _, node := range r.cluster.Nodes {
+		if node.Address == address && node.IsFrozen() {
+			return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+		}
+	}
+	return new(net.Dialer).DialContext(ctx, network, address)
 }
 
 // logged is the number of messages in the topic.

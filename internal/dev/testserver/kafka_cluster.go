@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 )
 
@@ -27,7 +28,7 @@ type KafkaCluster struct {
 // KafkaNode is a broker of a cluster.
 type KafkaNode struct {
 	*Kafka
-	frozen bool
+	frozen atomic.Bool
 }
 
 // StartKafkaCluster starts a cluster with its data in dir. The options are for every broker, and so cannot have listeners.
@@ -97,20 +98,23 @@ func (n *KafkaNode) startFirst(ctx context.Context, options KafkaOptions) error 
 // Kill ends the broker at once. Start brings it back.
 func (n *KafkaNode) Kill() {
 	n.Stop(syscall.SIGKILL)
-	n.frozen = false
+	n.frozen.Store(false)
 }
 
 // Freeze stops the broker's process. The kernel still accepts its connections.
 func (n *KafkaNode) Freeze() {
 	n.Process.Signal(syscall.SIGSTOP)
-	n.frozen = true
+	n.frozen.Store(true)
 }
 
 // Thaw lets a frozen broker go on.
 func (n *KafkaNode) Thaw() {
 	n.Process.Signal(syscall.SIGCONT)
-	n.frozen = false
+	n.frozen.Store(false)
 }
 
+// IsFrozen may be called from any goroutine.
+func (n *KafkaNode) IsFrozen() bool { return n.frozen.Load() }
+
 // IsUp reports whether the broker is neither dead nor frozen.
-func (n *KafkaNode) IsUp() bool { return !n.frozen && !n.Process.Exited() }
+func (n *KafkaNode) IsUp() bool { return !n.IsFrozen() && !n.Process.Exited() }

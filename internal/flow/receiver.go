@@ -179,22 +179,23 @@ func (w *Worker) Lost(a *source.Assignment, from, to source.Position) bool {
 	case from == source.Gone:
 		return w.reset(a, a.Reset, to)
 	case to < from:
-		return w.acceptLoss(a, status.Counts{Resets: 1}, fmt.Errorf(
+		return w.acceptLoss(a, to, status.Counts{Resets: 1}, fmt.Errorf(
 			"the log of %s, partition %s, has been cut short: it no longer leads to offset %d, and can be read from %d", p.Topic, p.Name, from, to))
 	}
-	return w.acceptLoss(a, status.Counts{Lost: int64(to - from)}, fmt.Errorf(
+	return w.acceptLoss(a, to, status.Counts{Lost: int64(to - from)}, fmt.Errorf(
 		"the broker has deleted offsets %d to %d of %s, partition %s, before they were read", from, to-1, p.Topic, p.Name))
 }
 
 // reset reports whether to read a partition from to, as nobody knows where the group stood.
 func (w *Worker) reset(a *source.Assignment, why string, to source.Position) bool {
-	return w.acceptLoss(a, status.Counts{Resets: 1}, fmt.Errorf("%s, so %s, partition %s, can only be read from offset %d", why, a.Partition.Topic, a.Partition.Name, to))
+	return w.acceptLoss(a, to, status.Counts{Resets: 1}, fmt.Errorf("%s, so %s, partition %s, can only be read from offset %d", why, a.Partition.Topic, a.Partition.Name, to))
 }
 
 // acceptLoss applies on_offset_lost. It counts the loss and reports true, or halts the mapping.
-func (w *Worker) acceptLoss(a *source.Assignment, counts status.Counts, loss error) bool {
+func (w *Worker) acceptLoss(a *source.Assignment, to source.Position, counts status.Counts, loss error) bool {
 	if w.options.Policy.StopOnLoss {
-		w.halt(a, status.CauseSource, fmt.Errorf("%w; to go on, move it with sink seek, or set on_offset_lost: earliest", loss))
+		w.halt(a, status.CauseSource, fmt.Errorf("%w; to go on, move it with sink seek --topic %s --partition %s --to %d, or set on_offset_lost: earliest",
+			loss, a.Partition.Topic, a.Partition.Name, to))
 		return false
 	}
 

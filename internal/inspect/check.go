@@ -131,12 +131,15 @@ func (c checker) checkGroup(ctx context.Context) {
 // checkRegistry tries the schema registry, and warns if the contexts of its schemas may have to be guessed.
 func (c checker) checkRegistry(ctx context.Context) {
 	client := c.mapping.Transcoder.Options().Registry
-	err := client.Check(ctx)
+	failures, err := client.CheckNodes(ctx)
 	c.report(findingOf(err, "schema registry", "answers"))
 	if err != nil {
 		return
 	}
 
+	for _, failure := range failures {
+		c.report(Finding{Level: Warning, Text: "schema registry: a node fails, and a schema that only that one has makes dead letters: " + failure.Error()})
+	}
 	if doubt := client.DoubtAboutContexts(ctx); doubt != "" {
 		c.report(Finding{Level: Warning, Text: "schema registry: " + doubt})
 	}

@@ -31,7 +31,7 @@ func (a apicurio) urlOf(id schemaID) string {
 func (a apicurio) getText(ctx context.Context, id schemaID) (string, error) {
 	text, err := a.get(ctx, a.urlOf(id), id.String())
 	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("<")) { // a page to log in on, and no schema that can be read
-		return "", &failedAnswer{http.StatusOK, "its answer has no schema; check schema_registry.url"}
+		return "", &failedAnswer{status: http.StatusOK, text: "its answer has no schema; check schema_registry.url"}
 	}
 	return string(text), err
 }
@@ -39,11 +39,13 @@ func (a apicurio) getText(ctx context.Context, id schemaID) (string, error) {
 func (a apicurio) fetch(ctx context.Context, id schemaID) (*Source, error) {
 	text, err := a.getText(ctx, id)
 	if err != nil && !a.needsApicurio {
-		err = a.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not answer at /apis/registry/v2", id))
+		err = a.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not answer at /apis/registry/v2", id), a.hasServedApicurio.Load())
 	}
 	if err != nil {
 		return nil, err
 	}
+	a.hasServedApicurio.Store(true)
+
 	references, err := a.getReferences(ctx, a.urlOf(id), id.String())
 	if err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func TestWhichOfApicuriosIDsAMessageHas(t *testing.T) {
 			m.expect(framed("t", 1), c.want)
 			m.expectWarning(c.warning)
 			m.expect(framed("t", 2), "refused", "does not know")
-			if err := m.cache.client.Check(t.Context()); err != nil {
+			if _, err := m.cache.client.CheckNodes(t.Context()); err != nil {
 				t.Error(err)
 			}
 		}

@@ -16,7 +16,7 @@ const (
 	// maxIDs is higher, as each topic has its own entry for an id.
 	maxIDs = 50_000
 
-	// A refusal stands for as long as its id has been refused so far, within these bounds.
+	// A refusal stands for as long as its id has been refused so far, beyond the wait for it, within these bounds.
 	shortestRefusal, longestRefusal = time.Second, time.Minute
 )
 
@@ -192,7 +192,7 @@ func (c *Cache[S]) refuse(id schemaID, reason error, since time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	lasts := min(max(time.Since(since), shortestRefusal), longestRefusal)
+	lasts := min(max(time.Since(since)-mostLag, shortestRefusal), longestRefusal)
 	delete(c.refusals, id)
 	makeRoom(c.refusals, maxRefusals)
 	c.refusals[id] = refusal{reason: reason, since: since, until: time.Now().Add(lasts)}

@@ -95,6 +95,8 @@ func (c *Client) fetch(ctx context.Context, id schemaID) (*Source, error) {
 		return nil, ctx.Err()
 	case denied == nil && provisional != nil:
 		return provisional, nil
+	case denied == nil && absent != nil && failed != nil:
+		return nil, absence{fmt.Errorf("%w, though one of its nodes has failed: %s", absent, failed.Error())}
 	case denied == nil && absent != nil:
 		return nil, absent
 	}
@@ -135,10 +137,10 @@ func (n *node) fetchByKind(ctx context.Context, id schemaID) (*Source, error) {
 
 // unlessClosed takes the failure of a path that servers and gateways may lack, and that stray bytes can
 // lead to. If the node answers otherwise, that path is closed, and the message is a dead letter for the reason.
-func (n *node) unlessClosed(ctx context.Context, failure error, reason string) error {
+func (n *node) unlessClosed(ctx context.Context, failure error, reason string, hasWorked bool) error {
 	status := statusOf(failure)
 	mayPass := status == http.StatusUnauthorized || status == http.StatusInternalServerError
-	if !mayPass && !isDeclined(failure) {
+	if mayPass && (hasWorked || isStoreFault(failure)) || !mayPass && !isDeclined(failure) {
 		return failure
 	}
 	if err := n.check(ctx); err != nil {
@@ -152,17 +154,18 @@ func (n *node) unlessClosed(ctx context.Context, failure error, reason string) e
 	return unusable{closed}
 }
 
-// Check verifies that a node of the registry answers, and takes the credentials.
-func (c *Client) Check(ctx context.Context) error {
-	var first error
+// CheckNodes verifies that a node of the registry answers, and takes the credentials. If one does,
+// it returns the failures of the others.
+func (c *Client) CheckNodes(ctx context.Context) (failures []error, err error) {
 	for _, n := range c.nodes {
-		err := n.check(ctx)
-		if err == nil {
-			return nil
+		if err := n.check(ctx); err != nil {
+			failures = append(failures, err)
 		}
-		first = cmp.Or(first, err)
 	}
-	return fmt.Errorf("schema registry: %w", first)
+	if len(failures) == len(c.nodes) {
+		return nil, fmt.Errorf("schema registry: %w", failures[0])
+	}
+	return failures, nil
 }
 
 // check asks for the first schema. A login may be allowed to read only others, and then passes

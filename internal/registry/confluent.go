@@ -34,7 +34,7 @@ func (v subjectVersion) importName() string { return v.Name }
 func (c confluent) getSchema(ctx context.Context, url, what string) (confluentSchema, error) {
 	schema, err := getJSON[confluentSchema](ctx, c.node, url, what)
 	if err == nil && schema.Text == "" {
-		err = &failedAnswer{http.StatusOK, "its answer has no schema; check schema_registry.url"}
+		err = &failedAnswer{status: http.StatusOK, text: "its answer has no schema; check schema_registry.url"}
 	}
 	return schema, err
 }
@@ -92,6 +92,9 @@ func (c confluent) getUnder(ctx context.Context, id schemaID, subject string) (c
 	if subject != "" {
 		address += "?subject=" + url.QueryEscape(subject)
 	}
+	if c.context != "" && c.context != defaultContext {
+		what += " in the context " + c.context
+	}
 	if id.number == 0 && c.apicurio == "" {
 		what += ", which is how Apicurio's ids of eight bytes start; for those, schema_registry.url must end in /apis/registry/v2"
 	}
@@ -102,8 +105,9 @@ func (c confluent) fetchByGUID(ctx context.Context, id schemaID) (*Source, error
 	address := c.confluent + "/schemas/guids/" + id.guidText()
 	schema, err := c.getSchema(ctx, address, id.String())
 	if err != nil {
-		return nil, c.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not look schemas up by GUID", id))
+		return nil, c.unlessClosed(ctx, err, fmt.Sprintf("the message has %v, but the schema registry does not look schemas up by GUID", id), c.hasServedGUID.Load())
 	}
+	c.hasServedGUID.Store(true)
 
 	// A GUID is the same in all contexts, but what its references name is not.
 	if len(schema.References) > 0 && c.context == "" {

@@ -77,15 +77,18 @@ func (c confluent) listContexts(ctx context.Context) ([]string, error) {
 	return contexts, nil
 }
 
-// DoubtAboutContexts says why the context of an id may have to be guessed. It is empty if the URL
-// names one, if the registry has only one, and if no node answers, which Check reports.
+// DoubtAboutContexts says why the context of an id may have to be guessed, or why the one that the
+// URL names may be wrong. It is empty if there is no doubt, and if no node answers, which CheckNodes reports.
 func (c *Client) DoubtAboutContexts(ctx context.Context) string {
 	const consequence = ", so that of a schema may have to be guessed; to be sure, " + nameTheContext
 
 	var doubt string
 	for _, n := range c.silentLast() {
-		if n.confluent == "" || n.context != "" {
+		if n.confluent == "" || n.context == defaultContext {
 			return ""
+		}
+		if n.context != "" {
+			return n.doubtAboutNamedContext(ctx)
 		}
 
 		contexts, err := confluent{node: n}.listContexts(ctx)
@@ -99,6 +102,18 @@ func (c *Client) DoubtAboutContexts(ctx context.Context) string {
 		}
 	}
 	return doubt
+}
+
+// doubtAboutNamedContext is empty also if the contexts cannot be listed, as a login may be kept to its own.
+func (n *node) doubtAboutNamedContext(ctx context.Context) string {
+	root := contextPath.FindStringSubmatch(n.confluent)[1]
+	listed, err := getJSON[[]string](ctx, n, root+"/contexts", "its contexts")
+	isNamed := func(name string) bool { return strings.Trim(name, ":.") == strings.Trim(n.context, ".") }
+	if err != nil || slices.ContainsFunc(listed, isNamed) {
+		return ""
+	}
+	return fmt.Sprintf("it lists no context %s, but %.200s; until it has that, every message is a dead letter, so check schema_registry.url",
+		n.context, strings.Join(listed, ", "))
 }
 
 // fetchServersChoice leaves the context to the server, as only one is listed or they cannot all be searched.

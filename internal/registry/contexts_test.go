@@ -134,10 +134,10 @@ func TestALoginThatMayReadOnlySomeSubjects(t *testing.T) {
 				denying("/")(w, r)
 			}
 		}
-		if err := newMapping(t, Options{}, notTheFirst).cache.client.Check(t.Context()); err != nil {
+		if _, err := newMapping(t, Options{}, notTheFirst).cache.client.CheckNodes(t.Context()); err != nil {
 			t.Error(err)
 		}
-		if err := newMapping(t, Options{}, denying("/")).cache.client.Check(t.Context()); !says(err, "allow this login") {
+		if _, err := newMapping(t, Options{}, denying("/")).cache.client.CheckNodes(t.Context()); !says(err, "allow this login") {
 			t.Error(err)
 		}
 	})

@@ -25,6 +25,8 @@ const (
 	subjectNotFound = 40401
 	versionNotFound = 40402
 	schemaNotFound  = 40403
+	// These three are a store that has failed, a timeout, and a request that could not be passed to the leader.
+	firstStoreFault, lastStoreFault = 50001, 50003
 )
 
 // node is one URL of a registry. It is safe for concurrent use.
@@ -36,6 +38,8 @@ type node struct {
 	needsApicurio bool
 	// timedOut is when a request last did so, or nil.
 	timedOut atomic.Pointer[time.Time]
+	// hasServedGUID and hasServedApicurio say that a path which a node may lack has worked.
+	hasServedGUID, hasServedApicurio atomic.Bool
 }
 
 func (n *node) isSilent() bool {
@@ -53,6 +57,8 @@ type unusable struct{ error }
 type failedAnswer struct {
 	status int
 	text   string
+	// code is the registry's own, or 0.
+	code int
 }
 
 func (a *failedAnswer) Error() string { return a.text }
@@ -75,6 +81,12 @@ func statusOf(err error) int {
 	return 0
 }
 
+// isStoreFault reports whether the registry has taken a request up, and failed at it.
+func isStoreFault(err error) bool {
+	answer, ok := errors.AsType[*failedAnswer](err)
+	return ok && answer.code >= firstStoreFault && answer.code <= lastStoreFault
+}
+
 func isDenial(err error) bool { return statusOf(err) == http.StatusForbidden }
 
 // isDeclined reports whether a server that works will not answer this request: it lacks that part
@@ -93,7 +105,7 @@ func isDeclined(err error) bool {
 func getJSON[T any](ctx context.Context, n *node, url, what string) (answer T, err error) {
 	body, err := n.get(ctx, url, what)
 	if err == nil && json.Unmarshal(body, &answer) != nil {
-		err = &failedAnswer{http.StatusOK, url + ": the answer is not that of a registry; check schema_registry.url"}
+		err = &failedAnswer{status: http.StatusOK, text: url + ": the answer is not that of a registry; check schema_registry.url"}
 	}
 	return answer, err
 }
@@ -123,7 +135,7 @@ func (n *node) get(ctx context.Context, url, what string) ([]byte, error) {
 	default:
 		detail = a.excerpt()
 	}
-	return nil, &failedAnswer{a.status, fmt.Sprintf("%s: status %d: %s", url, a.status, detail)}
+	return nil, &failedAnswer{status: a.status, text: fmt.Sprintf("%s: status %d: %s", url, a.status, detail), code: a.problem().Code}
 }
 
 // answer is a response, and the secret that its request had.
@@ -133,16 +145,28 @@ type answer struct {
 	secret string
 }
 
+// statedProblem is how a registry names an error.
+type statedProblem struct {
+	Code int    `json:"error_code"`
+	Name string `json:"name"`
+}
+
+// problem is zero if the answer states none.
+func (a answer) problem() statedProblem {
+	var problem statedProblem
+	if json.Unmarshal(a.body, &problem) != nil {
+		return statedProblem{}
+	}
+	return problem
+}
+
 // saysAbsent goes by the registry's error code or Apicurio's name for it, as a proxy or a wrong URL gives a 404 too.
 func (a answer) saysAbsent() bool {
-	var problem struct {
-		Code int    `json:"error_code"`
-		Name string `json:"name"`
-	}
-	if a.status != http.StatusNotFound || json.Unmarshal(a.body, &problem) != nil {
+	if a.status != http.StatusNotFound {
 		return false
 	}
 
+	problem := a.problem()
 	switch problem.Name {
 	case "ArtifactNotFoundException", "ContentNotFoundException", "VersionNotFoundException", "GroupNotFoundException":
 		return true

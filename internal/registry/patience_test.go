@@ -84,7 +84,7 @@ func TestAnAbsenceIsBelievedOnlyAfterAWait(t *testing.T) {
 		// A longer lag costs its own messages, and not those of a minute.
 		m := newMapping(t, Options{}, lagging(7*time.Second, inner))
 		takes(t, mostLag, mostLag, func() { m.expect(framed("t", 2), "refused", "does not know the schema id 2") })
-		time.Sleep(mostLag)
+		time.Sleep(2 * time.Second)
 		m.expect(framed("t", 2), "inner[]")
 	})
 }

@@ -83,7 +83,7 @@ func TestAnyOtherFailureIsAnOutage(t *testing.T) {
 			m.expect(framed("t", 1), "outage", want)
 			m.expect(message("t", []byte("\x01ABCDEFGHIJKLMNOP")), "outage", want)
 		}
-		if err := m.cache.client.Check(t.Context()); !says(err, want) {
+		if _, err := m.cache.client.CheckNodes(t.Context()); !says(err, want) {
 			t.Errorf("status %d: Check gives %v", status, err)
 		}
 	}
@@ -130,7 +130,7 @@ func TestTheCacheIsSharedAndBounded(t *testing.T) {
 }
 
 func TestAnEmptyRegistryPassesTheCheck(t *testing.T) {
-	if err := newMapping(t, Options{}, holding()).cache.client.Check(t.Context()); err != nil {
+	if _, err := newMapping(t, Options{}, holding()).cache.client.CheckNodes(t.Context()); err != nil {
 		t.Error(err)
 	}
 }
@@ -187,4 +187,57 @@ func TestACompilerThatPanicsRefusesItsMessages(t *testing.T) {
 	m := newMapping(t, Options{}, holding(version{"t-value", 1, "one", nil}))
 	m.cache.compile = func(*Source) (string, error) { panic("out of range") }
 	m.expect(framed("t", 1), "refused", "cannot be used", "out of range")
+}
+
+func TestAPathThatHasWorkedIsNotTakenForClosed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		known, next := message("t", []byte("\x01AAAAAAAAAAAAAAAA")), message("t", []byte("\x01BBBBBBBBBBBBBBBB"))
+		for _, status := range []int{401, 500} {
+			working := holding(version{"s", 1, "A", nil}, version{"s", 2, "B", nil})
+			server := working
+			m := newMapping(t, Options{}, func(w http.ResponseWriter, r *http.Request) { server(w, r) })
+			m.expect(known, "A[]")
+
+			server = closing("/guids/", status, working)
+			m.expect(next, "outage", fmt.Sprint("status ", status))
+			server = working
+			m.expect(next, "B[]")
+		}
+	})
+}
+
+func TestAFaultOfTheRegistrysStoreIsAnOutageOnAnyPath(t *testing.T) {
+	m := newMapping(t, Options{}, func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.URL.Path, "/guids/") {
+			http.Error(w, `{"error_code":50001,"message":"Error in the backend data store"}`, http.StatusInternalServerError)
+		} else {
+			holding()(w, r)
+		}
+	})
+	m.expect(message("t", []byte("\x01AAAAAAAAAAAAAAAA")), "outage", "status 500")
+}
+
+func TestAnUnknownIDNamesWhatMayExplainIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		newMapping(t, twoNodes(), byHost(holding(), failing(503))).expect(framed("t", 1), "refused", "does not know", "one of its nodes has failed", "status 503")
+
+		mistyped := Options{URLs: []string{"http://one/contexts/.wset"}}
+		newMapping(t, mistyped, holding(version{":.west:t-value", 1, "one", nil})).expect(framed("t", 1), "refused", "the schema id 1 in the context .wset")
+	})
+}
+
+func TestCheckWarnsOfAContextThatIsNotListed(t *testing.T) {
+	for name, want := range map[string]string{".west": "", ".": "", ".wset": "it lists no context .wset, but ., .west"} {
+		client := newMapping(t, Options{URLs: []string{"http://one/contexts/" + name}}, holding(version{":.west:s", 1, "one", nil})).cache.client
+		if got := client.DoubtAboutContexts(t.Context()); !strings.HasPrefix(got, want) || want == "" && got != "" {
+			t.Errorf("%s: got %q, want %q", name, got, want)
+		}
+	}
+}
+
+func TestCheckNamesTheNodesThatFail(t *testing.T) {
+	failures, err := newMapping(t, twoNodes(), byHost(holding(), failing(503))).cache.client.CheckNodes(t.Context())
+	if err != nil || len(failures) != 1 || !strings.Contains(failures[0].Error(), "http://two") {
+		t.Errorf("got %v, %v", failures, err)
+	}
 }

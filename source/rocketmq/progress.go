@@ -58,12 +58,12 @@ func (c *consumer) Pending() map[string]string {
 	pending := map[string]string{}
 	for _, q := range c.queues {
 		if q.moving {
-			pending[q.Topic] = "the new start of queue " + q.name()
+			pending[q.Topic] = "waiting for the new start of queue " + q.name()
 		}
 	}
 	for topic := range c.topics {
 		if what := c.awaitedLocked(topic); what != "" {
-			pending[topic] = what
+			pending[topic] = "waiting for " + what
 		}
 	}
 	return pending

@@ -91,8 +91,10 @@ func TestMetricsStartAtZeroAndLogsAreJSON(t *testing.T) {
 		}
 		return lines
 	}
-	r.expectText(sink.metrics(), series("0")...)
+	counters := series("0")[:5] // the lag has no value while it is unknown
+	r.expectText(sink.metrics(), counters...)
 	sink.await("the start", func(m status.Mapping) bool { return m.State == status.Running })
+	r.expectText(sink.metrics(), series("0")...)
 	sink.Signal(syscall.SIGHUP)
 	r.broker.Produce(r.name, 0, `[{"id":1},{"id":2},{"id":3}]`, "bad")
 	sink.await("two messages", func(m status.Mapping) bool { return m.Messages == 2 && m.BacklogBytes == 0 })

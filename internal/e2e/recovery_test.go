@@ -94,7 +94,7 @@ func TestPartitionWithoutItsOffsetPausesUntilASeek(t *testing.T) {
 	var sink *instance
 	for restarted := range 2 {
 		sink = r.start(exact + "name: m")
-		sink.awaitTrouble(status.CauseSource, "offset has expired")
+		sink.awaitTrouble(status.CauseSource, "has no offset for this partition")
 		if restarted == 0 {
 			sink.terminate()
 		}

@@ -167,7 +167,10 @@ func TestHungBrokerHoldsUpNoOther(t *testing.T) {
 	r := newRecorder(t, healthy, plenty).run()
 	testenv.TubeSend(t, hung, "events", 0, "", "before")
 	r.awaitValue("before")
-	r.await("all partitions", func() bool { return len(r.ends) == 2*partitions })
+	testenv.Await(t, "all partitions to be read", func() (bool, string) {
+		lags := r.source.Lags() // which has a partition only when its start is stored, and so later than the receiver
+		return len(lags) == 2*partitions, fmt.Sprint(lags)
+	})
 
 	thaw := hung.Freeze()
 	defer thaw()

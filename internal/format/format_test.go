@@ -316,6 +316,19 @@ func FuzzDebezium(f *testing.F) {
 			`"parameters":{"scale":"2"}}}]}]},"payload":{"op":"c","after":{"s":"AP9B","list":["Dw=="]}}}`)
 }
 
+func TestAChangeCannotSetItsOwnVersionOrFlag(t *testing.T) {
+	s := newSink(changesReader(), [][2]string{{"n", "UInt8"}, {"_version", "UInt8"}, {"_deleted", "UInt8"}})
+	s.message.Offset = 7
+	for range 2 {
+		if err := s.add([]byte(`{"op":"c","after":{"n":3,"_version":99,"_deleted":1}}`)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if got, want := s.wire(3), "\x03\x03\x07\x07\x00\x00"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
 // Whatever encoding/csv writes must come back, and no other text may panic.
 func FuzzCSV(f *testing.F) {
 	f.Add("a\"b", " c,\r\n")

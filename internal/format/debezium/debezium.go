@@ -92,6 +92,11 @@ func (r *Reader) Fill(row *format.Row) error {
 		if row.Skips(&bindings[i]) {
 			continue
 		}
+		if len(row.Rest) > 0 { // it is read last, and may have a field of this name
+			row.Member(&bindings[i])
+			row.Rest = strconv.AppendInt(row.Rest, value, 10)
+			continue
+		}
 		r.scalar.SetInt(value, format.Logical{})
 		if err := row.Put(&bindings[i], &r.scalar); err != nil {
 			return err

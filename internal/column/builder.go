@@ -2,13 +2,15 @@ package column
 
 import (
 	"encoding/binary"
-	"slices"
 
 	"chsink/internal/shortmap"
 )
 
 // nullMember is the discriminator of NULL in a Variant or Dynamic.
 const nullMember = 255
+
+// emptyJSON is the default of a JSON, with its length in front.
+const emptyJSON = "\x02{}"
 
 // Builder collects the values of one column in ClickHouse's native form. A method that
 // returns an error has appended nothing. It serves one goroutine.
@@ -207,7 +209,7 @@ func (b *Builder) appendZero() {
 	case String:
 		b.data = append(b.data, 0)
 	case JSON:
-		b.data = append(b.data, 2, '{', '}')
+		b.data = append(b.data, emptyJSON...)
 	case Enum:
 		b.appendWord(uint64(b.Type.enum.first))
 	case Array, Map:
@@ -220,22 +222,6 @@ func (b *Builder) appendZero() {
 		b.data = append(b.data, nullMember)
 	default:
 		b.data = appendZeros(b.data, b.Type.size)
-	}
-}
-
-// appendZeros appends n zero bytes, and allocates nothing when there is room. Appending
-// a made slice would allocate in builds that do not optimize it, such as those with -race.
-func appendZeros(data []byte, n int) []byte {
-	start := len(data)
-	data = slices.Grow(data, n)[:start+n]
-	clear(data[start:])
-	return data
-}
-
-// Pad appends defaults until the builder has n rows.
-func (b *Builder) Pad(n int) {
-	for b.rows < n {
-		b.Default()
 	}
 }
 

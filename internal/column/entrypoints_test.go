@@ -268,7 +268,7 @@ func TestEveryTypeIsTruncatedAndJoined(t *testing.T) {
 		b.Default()
 		b.Default()
 		b.Truncate(2)
-		truncated := rows.Freeze()
+		truncated := rows.Plan().Schema.Freeze([]*column.Builder{b})
 
 		got := sent(t, rows.Plan().Schema, truncated, column.Block{}, whole)
 		checkValues(t, "two blocks", got, s.stored, s.zero, s.stored, s.zero, s.stored)
@@ -282,8 +282,8 @@ func TestEveryTypeIsScattered(t *testing.T) {
 		to := append(schema.NewBuilders(), schema.NewBuilders()...)
 
 		b := s.fill(t, rows)
-		b.Scatter(to, []uint8{1, 0, 0})
-		b.Scatter(to, []uint8{1, 1, 0})
+		b.Scatter(to, []uint8{1, 0, 0}, nil, nil)
+		b.Scatter(to, []uint8{1, 1, 0}, nil, nil)
 		checkValues(t, "shard 0", sent(t, schema, schema.Freeze(to[:1])), s.zero, s.stored, s.stored)
 		checkValues(t, "shard 1", sent(t, schema, schema.Freeze(to[1:])), s.stored, s.stored, s.zero)
 	})

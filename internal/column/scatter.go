@@ -30,14 +30,36 @@ func (b *Builder) entry(index uint32) []byte {
 	return b.data[b.dict.ends[index-1]:b.dict.ends[index]]
 }
 
-// Scatter appends row i to to[places[i]]. All of those have the builder's type.
-func (b *Builder) Scatter(to []*Builder, places []uint8) {
-	if b.dict != nil {
-		b.scatterEntries(to, places)
-		return
-	}
+// Gap is a run of rows that hold the type's default, from row From up to but not including To.
+type Gap struct{ From, To int }
 
-	inner := b.scatterOwnData(to, places)
+// Scatter appends row i to to[places[i]]. All of those have the builder's type.
+//
+// It passes over the gaps, which are in order. If there are any, ranks has the number that each
+// row gets in its place, and the caller pads the builders to their last row.
+func (b *Builder) Scatter(to []*Builder, places []uint8, gaps []Gap, ranks []int) {
+	inner := make([][]uint8, len(b.Elems)) // the places of each one's rows
+	row, at := 0, 0
+	for i := range len(gaps) + 1 {
+		gap := Gap{len(places), len(places)}
+		if i < len(gaps) {
+			gap = gaps[i]
+		}
+
+		for ; row < gap.From; row++ {
+			out := to[places[row]]
+			if len(gaps) > 0 && out.rows < ranks[row] {
+				out.padOwnData(ranks[row])
+			}
+			if b.dict != nil {
+				b.copyEntry(out, row)
+			} else {
+				at = b.copyOwnData(out, row, at, places[row], inner)
+			}
+		}
+		row = gap.To
+		at += (gap.To - gap.From) * b.Type.defaultSize()
+	}
 
 	elems := make([]*Builder, len(to))
 	for i, elem := range b.Elems {
@@ -47,60 +69,53 @@ func (b *Builder) Scatter(to []*Builder, places []uint8) {
 
 		switch b.Type.Kind {
 		case Tuple:
-			elem.Scatter(elems, places)
+			elem.Scatter(elems, places, gaps, ranks)
 		case Map:
-			elem.Scatter(elems, inner[0]) // a value goes with its key
+			elem.Scatter(elems, inner[0], nil, nil) // a value goes with its key
 		default:
-			elem.Scatter(elems, inner[i])
+			elem.Scatter(elems, inner[i], nil, nil)
 		}
 	}
 }
 
-// scatterEntries is Scatter for a LowCardinality.
-func (b *Builder) scatterEntries(to []*Builder, places []uint8) {
-	for row, index := range b.dict.indexes {
-		if index == 0 {
-			to[places[row]].Default()
-		} else {
-			to[places[row]].putBytes(b.entry(index))
-		}
+// copyEntry appends a row of a LowCardinality to out.
+func (b *Builder) copyEntry(out *Builder, row int) {
+	if index := b.dict.indexes[row]; index == 0 {
+		out.Default()
+	} else {
+		out.putBytes(b.entry(index))
 	}
 }
 
-// scatterOwnData scatters all but the Elems, and returns the places of their rows.
-func (b *Builder) scatterOwnData(to []*Builder, places []uint8) (inner [][]uint8) {
-	inner = make([][]uint8, len(b.Elems))
-	at := 0
-	for row, place := range places {
-		out := to[place]
-		out.rows++
-		if b.Type.Nullable {
-			out.nulls = append(out.nulls, b.nulls[row])
-		}
-
-		size := b.Type.size
-		switch b.Type.Kind {
-		case String, JSON:
-			length, width := binary.Uvarint(b.data[at:])
-			size = width + int(length)
-		case Array, Map:
-			count := b.endOf(row) - b.endOf(row-1)
-			out.data = binary.LittleEndian.AppendUint64(out.data, uint64(out.endOf(out.rows-2)+count))
-			for range count {
-				inner[0] = append(inner[0], place)
-			}
-			continue
-		case Tuple:
-			continue
-		case Variant, Dynamic:
-			size = 1
-			if member := b.data[row]; member != nullMember {
-				inner[member] = append(inner[member], place)
-			}
-		}
-
-		out.data = append(out.data, b.data[at:at+size]...)
-		at += size
+// copyOwnData appends to out all but the Elems of the row that starts at data[at], and returns
+// where the next row starts. It adds the row's place to inner, once for each of its elements.
+func (b *Builder) copyOwnData(out *Builder, row, at int, place uint8, inner [][]uint8) int {
+	out.rows++
+	if b.Type.Nullable {
+		out.nulls = append(out.nulls, b.nulls[row])
 	}
-	return inner
+
+	size := b.Type.size
+	switch b.Type.Kind {
+	case String, JSON:
+		length, width := binary.Uvarint(b.data[at:])
+		size = width + int(length)
+	case Array, Map:
+		count := b.endOf(row) - b.endOf(row-1)
+		out.data = binary.LittleEndian.AppendUint64(out.data, uint64(out.endOf(out.rows-2)+count))
+		for range count {
+			inner[0] = append(inner[0], place)
+		}
+		return at + 8
+	case Tuple:
+		return at
+	case Variant, Dynamic:
+		size = 1
+		if member := b.data[row]; member != nullMember {
+			inner[member] = append(inner[member], place)
+		}
+	}
+
+	out.data = append(out.data, b.data[at:at+size]...)
+	return at + size
 }

@@ -110,6 +110,7 @@ func FuzzRows(f *testing.F) {
 		_ = rows.addText(good)
 		err := rows.add(&source.Message{Value: text})
 		_ = rows.addText(good)
+		rows.complete()
 		for _, b := range rows.builders {
 			if b.Rows() != rows.Count() {
 				t.Fatalf("%q: %s has %d of %d rows", text, b.Type, b.Rows(), rows.Count())
@@ -138,7 +139,7 @@ func FuzzShortcuts(f *testing.F) {
 	var quick, general []*Rows
 	for _, typ := range []string{"Int8", "UInt64", "Nullable(Int64)", "Float64", "Bool", "Nullable(Bool)", "String", "LowCardinality(String)", "Date"} {
 		quick, general = append(quick, newTestRows(f, "v", typ)), append(general, newTestRows(f, "v", typ))
-		general[len(general)-1].targets[0].shortcut = column.NoShortcut
+		general[len(general)-1].columns[0].shortcut = column.NoShortcut
 	}
 	f.Fuzz(func(t *testing.T, value string, padding uint8) {
 		text := `{"v":` + value + `}` + strings.Repeat(" ", int(padding))

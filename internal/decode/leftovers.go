@@ -86,7 +86,7 @@ func (r *reader) eachLeftover(o *object, prefix []byte, pos, depth int, visit fu
 		if f == nil {
 			return visit(path, r.buf[m.pos:m.end])
 		}
-		if f.uses == 0 && r.at(m.pos) == '{' {
+		if len(f.ending) == 0 && r.at(m.pos) == '{' {
 			return r.eachLeftover(f.child, append(slices.Clip(path), '.'), m.pos, depth+1, visit)
 		}
 		return nil

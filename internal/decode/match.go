@@ -19,7 +19,8 @@ const maxUnknownKeys = 256
 // spent here, so the common cases of key, value and comma are spelt out.
 func (r *reader) object(o *object, pos, depth, row int) (int, error) {
 	o.pass++
-	o.read, o.located = 0, 0
+	o.read = 0
+	o.located = o.located[:0]
 
 	previous, misses := &o.head, 0
 	pos, done, err := r.open(pos, depth)
@@ -64,6 +65,9 @@ func (r *reader) readExpected(o *object, last *field, pos, depth, row int) (_ *f
 			}
 		}
 
+		if c := f.target.column; c != nil {
+			c.open(row)
+		}
 		value := space(buf, pos+len(f.name)+len(`"":`))
 		end = r.plain(f.target, value)
 		if end == 0 {
@@ -131,15 +135,17 @@ func (r *reader) locate(o *object, pos, depth, row int, all bool) (*field, int, 
 		}
 
 		if f != nil {
-			if o.has(f) && f.read {
+			if !o.has(f) {
+				o.located = append(o.located, f)
+			} else if f.read {
 				f.target.b.Truncate(row)
+				o.located = append(o.located, f)
 			}
 			f.pass = o.pass
 			f.pos, f.end = pos, end
 			f.read = false
 			f.inexact = inexact
 			f.plain = plain
-			o.located++
 		}
 
 		if !all || end >= len(buf) || buf[end] != ',' {

@@ -13,22 +13,28 @@ import (
 type rowObject struct {
 	*object
 	columns []fieldColumn
+	wanted  columnSet // the columns that readLocated visits
+	dotted  bool      // some field is a rival
 }
 
 // fieldColumn is a column that takes a field.
 type fieldColumn struct {
+	*rowColumn
 	name   string
-	target *target
 	direct *field // set if there is one path, of one step
 	paths  [][]*field
 }
 
-func newRowObject(p *Plan, targets []*target) *rowObject {
+func newRowObject(p *Plan, columns []rowColumn) *rowObject {
 	root := &rowObject{object: newObject()}
 	for i, c := range p.Columns {
-		fc := fieldColumn{name: c.Name, target: targets[i]}
+		fc := fieldColumn{name: c.Name, rowColumn: &columns[i]}
 		for _, path := range c.Paths {
-			fc.paths = append(fc.paths, root.addPath(path))
+			fc.paths = append(fc.paths, root.addPath(path, len(root.columns)))
+		}
+		if len(fc.paths) > 1 {
+			fc.paths[0][0].rival = true
+			root.dotted = true
 		}
 		if len(fc.paths) == 1 && len(fc.paths[0]) == 1 {
 			fc.direct = fc.paths[0][0]
@@ -37,6 +43,7 @@ func newRowObject(p *Plan, targets []*target) *rowObject {
 			root.columns = append(root.columns, fc)
 		}
 	}
+	root.wanted = make(columnSet, (len(root.columns)+63)/64)
 
 	// Lead the way to the field of each pending rule, so that it is found among the leftovers.
 	for _, rule := range p.Pending {
@@ -47,21 +54,22 @@ func newRowObject(p *Plan, targets []*target) *rowObject {
 
 	// A field that nothing else needs can be read where it stands.
 	for _, c := range root.columns {
-		if f := c.direct; f != nil && f.uses == 1 && f.child == nil {
+		if f := c.direct; f != nil && len(f.ending) == 1 && f.child == nil {
 			f.target = c.target
 		}
 	}
 	return root
 }
 
-// addPath returns the field of each step of a path, adding those that are new.
-func (o *object) addPath(path []string) []*field {
+// addPath returns the field of each step of a column's path, adding those that are new.
+func (o *object) addPath(path []string, column int) []*field {
 	f := o.field(path[0])
 	if len(path) == 1 {
-		f.uses++
+		f.ending = append(f.ending, column)
 		return []*field{f}
 	}
-	return append([]*field{f}, f.inside().addPath(path[1:])...)
+	f.passing = append(f.passing, column)
+	return append([]*field{f}, f.inside().addPath(path[1:], column)...)
 }
 
 func (f *field) inside() *object {
@@ -152,21 +160,10 @@ func (r *Rows) jsonRow(pos, depth int, matched bool) (int, error) {
 	}
 	matched = matched || root.read > 0
 
-	// Read the values that have only been located.
-	for i := 0; i < len(root.columns) && root.located > 0; i++ {
-		c, found := &root.columns[i], false
-		if c.direct == nil {
-			for j := 0; j < len(c.paths) && !found && err == nil; j++ {
-				found, err = s.follow(c.target, root.object, c.paths[j], depth+1)
-			}
-		} else {
-			found = root.has(c.direct)
-			if found && !c.direct.read {
-				err = s.field(c.target, c.direct, depth+1)
-			}
-		}
+	if len(root.located) > 0 {
+		found, err := r.readLocated(depth + 1)
 		if err != nil {
-			return 0, &Error{c.name, err}
+			return 0, err
 		}
 		matched = matched || found
 	}
@@ -211,16 +208,13 @@ func (r *reader) follow(t *target, o *object, path []*field, depth int) (found b
 	case len(path) == 1:
 		return true, r.field(t, f, depth)
 	case c == '{':
-		if f.opened != o.pass {
-			f.opened = o.pass
-			if _, err := r.object(f.child, f.pos, depth, 0); err != nil {
-				return false, err
-			}
+		if err := r.matchInside(o, f, depth); err != nil {
+			return false, err
 		}
 		return r.follow(t, f.child, path[1:], depth+1)
 	case c == '[' && t.b.Type.Kind == column.Array:
 		return true, r.gather(t, path, depth)
-	case c == 'n' || r.emptyText(f.pos) || f.uses > 0:
+	case c == 'n' || r.emptyText(f.pos) || len(f.ending) > 0:
 		return false, nil
 	}
 	return false, fmt.Errorf("field %q is %s, not an object that has %q", f.name, r.describe(f.pos), path[1].name)

@@ -24,8 +24,9 @@ type object struct {
 	head        field // head.next is expected first
 
 	pass uint64 // counts the objects matched, so that fields need no reset
-	// read and located count the values of this pass.
-	read, located int
+	// read counts the values of this pass that were read where they stand, and located has the others.
+	read    int
+	located []*field
 }
 
 // field is a known key.
@@ -38,7 +39,9 @@ type field struct {
 	next         *field
 	target       *target // set if the value goes to one builder, and nowhere else
 	child        *object // of a path that leads through this field
-	uses         int     // paths that end here
+	// ending and passing are the columns of a rowObject whose paths end here, or lead through.
+	ending, passing []int
+	rival           bool // it is a dotted key, which its column prefers to the nested field
 
 	// The rest describes the value that the field had in pass.
 	pass     uint64

@@ -1,10 +1,6 @@
 package decode
 
-import (
-	"slices"
-
-	"chsink/internal/column"
-)
+import "chsink/internal/column"
 
 // Binding says how a field at the top of a record reaches the table, for the formats
 // that know their names beforehand.
@@ -45,7 +41,7 @@ func (r *Rows) Bind(names []string) []Binding {
 		winners[f] = i
 		if f.target != nil {
 			b.Builder = f.target.b
-			b.Column = slices.Index(r.targets, f.target)
+			b.Column = f.target.column.index
 		}
 	}
 	return bindings

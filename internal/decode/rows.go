@@ -17,15 +17,16 @@ type Rows struct {
 	Discover func(path, value []byte) (taken bool, err error)
 
 	plan      *Plan
-	builders  []*column.Builder
+	builders  []*column.Builder // of the plan's Schema; those of the flags stay empty until complete
+	columns   []rowColumn
+	changes   changes
 	message   *source.Message
 	count     int // finished rows
-	first     int // the current message's first row
 	json      reader
-	targets   []*target
 	root      *rowObject
 	collected []byte              // the unknown fields of a row
 	places    []uint8             // the shard of each row
+	ranks     []int               // the number of each row on its shard, while FreezeShards splits the rows
 	shards    [][]*column.Builder // for each shard, while FreezeShards splits the rows
 }
 
@@ -33,10 +34,20 @@ type Rows struct {
 func NewRows(p *Plan) *Rows {
 	r := &Rows{plan: p, builders: p.Schema.NewBuilders()}
 	r.json.unknown = &r.Unknown
-	for i := range p.Columns {
-		r.targets = append(r.targets, newTarget(r.builders[i]))
+
+	r.columns = make([]rowColumn, len(p.Columns))
+	for i := range r.columns {
+		c := &r.columns[i]
+		*c = rowColumn{target: newTarget(r.builders[i]), index: i, nested: -1, changes: &r.changes}
+		c.target.column = c
 	}
-	r.root = newRowObject(p, r.targets)
+	for group, members := range p.nested {
+		for _, i := range members {
+			r.columns[i].nested = group
+		}
+	}
+
+	r.root = newRowObject(p, r.columns)
 	return r
 }
 
@@ -44,7 +55,7 @@ func NewRows(p *Plan) *Rows {
 func (r *Rows) Count() int { return r.count }
 
 // OfMessage is the number of rows that the current message has given.
-func (r *Rows) OfMessage() int { return r.count - r.first }
+func (r *Rows) OfMessage() int { return r.count - r.changes.first }
 
 // Damaged starts the reason of a dead letter whose bytes are not those that were sent.
 const Damaged = "damaged: "
@@ -52,7 +63,7 @@ const Damaged = "damaged: "
 // Begin starts a message, or refuses one that is damaged or too large.
 func (r *Rows) Begin(m *source.Message) error {
 	r.message = m
-	r.first = r.count
+	r.changes.first = r.count
 	r.json.allow(r.plan.options.MaxMessageBytes)
 
 	if m.Damage != nil {
@@ -66,10 +77,8 @@ func (r *Rows) Begin(m *source.Message) error {
 
 // Rollback drops every row of the current message.
 func (r *Rows) Rollback() {
-	r.count = r.first
-	for _, b := range r.builders {
-		b.Truncate(r.count)
-	}
+	r.count = r.changes.first
+	r.changes.rollBack()
 }
 
 // Rewind is Rollback for a message that is to be read again, so it renews its allowance.
@@ -81,20 +90,18 @@ func (r *Rows) Rewind() {
 // Value returns the builder that takes a column's value in the current row. An
 // earlier value is dropped; if none is appended, the field counts as missing.
 func (r *Rows) Value(i int) *column.Builder {
-	b := r.builders[i]
-	if b.Rows() > r.count {
-		b.Truncate(r.count)
-	}
-	return b
+	c := &r.columns[i]
+	c.open(r.count)
+	return c.b
 }
 
 // ValueJSON sets a column's value in the current row from JSON text.
 func (r *Rows) ValueJSON(i int, text []byte) error {
 	r.Value(i)
-	return r.json.whole(r.targets[i], text)
+	return r.json.whole(r.columns[i].target, text)
 }
 
-// EndRow adds the metadata and the defaults, and finishes the row.
+// EndRow adds the metadata and finishes the row. The columns that it lacks get their defaults later.
 func (r *Rows) EndRow() error {
 	p := r.plan
 	if err := r.json.spend(p.rowSize); err != nil {
@@ -106,22 +113,14 @@ func (r *Rows) EndRow() error {
 			return &Error{p.Columns[i].Name, fmt.Errorf("the message's %s: %w", p.Columns[i].Meta, err)}
 		}
 	}
-	for _, group := range p.nested {
-		if err := r.alignNested(group); err != nil {
+	for _, group := range r.changes.nested {
+		if err := r.alignNested(p.nested[group]); err != nil {
 			return err
 		}
 	}
+	r.changes.nested = r.changes.nested[:0]
 
 	r.count++
-	for _, i := range p.flagged {
-		r.builders[p.Columns[i].Flag].Flag(r.builders[i].Rows() == r.count)
-	}
-	for _, b := range r.builders {
-		if b.Rows() < r.count {
-			b.Default()
-		}
-	}
-
 	if p.sharder != nil {
 		return r.assignShard()
 	}
@@ -162,7 +161,7 @@ func (r *Rows) putMeta(i int) error {
 	case b.Type.Scalar():
 		return b.Text(value)
 	}
-	return r.json.whole(r.targets[i], value)
+	return r.json.whole(r.columns[i].target, value)
 }
 
 // alignNested gives the members that a message lacks as many defaults as the
@@ -172,7 +171,7 @@ func (r *Rows) alignNested(group []int) error {
 	present := -1 // the first member that the message has
 	for _, i := range group {
 		b := r.builders[i]
-		if b.Rows() == r.count {
+		if !r.columns[i].has(r.count) {
 			continue
 		}
 		if present < 0 {
@@ -184,7 +183,8 @@ func (r *Rows) alignNested(group []int) error {
 	}
 
 	for _, i := range group {
-		if b := r.builders[i]; present >= 0 && b.Rows() == r.count && columns[i].Flag < 0 {
+		if present >= 0 && !r.columns[i].has(r.count) && columns[i].Flag < 0 {
+			b := r.Value(i)
 			length := r.builders[present].LastLength()
 			if err := r.json.spend(length * b.Type.Elems[0].LeastSize()); err != nil {
 				return err
@@ -198,9 +198,29 @@ func (r *Rows) alignNested(group []int) error {
 
 // Freeze returns the finished rows as a block, and starts afresh.
 func (r *Rows) Freeze() column.Block {
-	r.count, r.first = 0, 0
+	r.complete()
+	block := r.plan.Schema.Freeze(r.builders)
+	r.reset()
+	return block
+}
+
+// complete brings every builder up to the last finished row.
+func (r *Rows) complete() {
+	for i := range r.columns {
+		r.columns[i].catchUp(r.count)
+	}
+	for _, i := range r.plan.flagged {
+		r.columns[i].writeFlags(r.builders[r.plan.Columns[i].Flag])
+	}
+}
+
+// reset forgets the rows, once the builders are empty.
+func (r *Rows) reset() {
+	r.count, r.changes.first = 0, 0
 	r.Unknown = 0
 	r.message = nil
 	r.json.forget()
-	return r.plan.Schema.Freeze(r.builders)
+	for i := range r.columns {
+		r.columns[i].gaps = r.columns[i].gaps[:0]
+	}
 }

@@ -65,10 +65,10 @@ func (r *Rows) assignShard() error {
 		key = uint64(crc32.ChecksumIEEE(partition)) + uint64(m.Offset/runLength)
 	} else {
 		c := &r.plan.Columns[s.key]
-		if c.Flag >= 0 && r.builders[c.Flag].Last()[0] == 0 {
+		if c.Flag >= 0 && !r.columns[s.key].has(r.count-1) {
 			return &Error{c.Name, errors.New("it has no value, and shard_by cannot know the DEFAULT that the server would give it")}
 		}
-		key = s.keyOf(r.builders[s.key])
+		key = s.keyOf(r.Value(s.key)) // opening the next row gives this one its default
 	}
 
 	r.places = append(r.places[:r.count-1], s.slots[key%uint64(len(s.slots))])
@@ -107,10 +107,10 @@ func hashWord(x uint64) uint64 {
 
 // OfMessageOn is the number of rows that the current message has given one shard.
 func (r *Rows) OfMessageOn(shard int) int {
-	if r.plan.sharder == nil || r.count == r.first {
+	if r.plan.sharder == nil || r.OfMessage() == 0 {
 		return r.OfMessage()
 	}
-	return bytes.Count(r.places[r.first:r.count], []byte{uint8(shard)})
+	return bytes.Count(r.places[r.changes.first:r.count], []byte{uint8(shard)})
 }
 
 // FreezeShards is Freeze with one block for each shard, which it appends.
@@ -130,8 +130,9 @@ func (r *Rows) FreezeShards(blocks []column.Block) []column.Block {
 	case slices.Min(places) == slices.Max(places):
 		blocks[first+int(places[0])] = r.Freeze()
 	default:
+		r.complete()
 		r.scatter(places)
-		r.Freeze()
+		r.reset()
 		for shard, builders := range r.shards {
 			blocks[first+shard] = r.plan.Schema.Freeze(builders)
 		}
@@ -145,12 +146,28 @@ func (r *Rows) scatter(places []uint8) {
 		r.shards = append(r.shards, r.plan.Schema.NewBuilders())
 	}
 
+	counts := make([]int, len(r.shards))
+	r.ranks = r.ranks[:0]
+	for _, place := range places {
+		r.ranks = append(r.ranks, counts[place])
+		counts[place]++
+	}
+
 	to := make([]*column.Builder, len(r.shards))
-	for i, b := range r.builders {
+	move := func(i int, gaps []column.Gap) {
 		for shard := range to {
 			to[shard] = r.shards[shard][i]
 		}
-		b.Scatter(to, places)
-		b.Reset()
+		r.builders[i].Scatter(to, places, gaps, r.ranks)
+		r.builders[i].Reset()
+		for shard, b := range to {
+			b.Pad(counts[shard])
+		}
+	}
+	for i := range r.columns {
+		move(i, r.columns[i].gaps)
+	}
+	for _, i := range r.plan.flagged {
+		move(r.plan.Columns[i].Flag, r.columns[i].gaps)
 	}
 }

@@ -11,6 +11,7 @@ import (
 type target struct {
 	b        *column.Builder
 	shortcut column.Shortcut
+	column   *rowColumn // nil inside another value
 	elems    []*target
 	members  *object // of a named Tuple
 	order    []int   // in which a Variant tries its members

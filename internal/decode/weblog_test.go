@@ -34,10 +34,10 @@ func TestDecodingAllocatesNothingInTheSteadyState(t *testing.T) {
 		t.Helper()
 		allocations := testing.AllocsPerRun(5, func() {
 			rows.addAll(t, messages)
-			rows.count = 0
 			for _, b := range rows.builders {
 				b.Reset()
 			}
+			rows.reset()
 		})
 		if allocations != 0 {
 			t.Errorf("%s: %v allocations for %d messages", name, allocations, len(messages))

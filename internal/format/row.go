@@ -164,8 +164,12 @@ func CheckSize(out []byte, depth int) error {
 	return nil
 }
 
-// Absent notes a declared field that has no value. Its record is still meant for the table.
-func (r *Row) Absent(b *decode.Binding) { r.matched = r.matched || !b.Unknown }
+// Absent notes declared fields that have no value. Their record is still meant for the table.
+func (r *Row) Absent(bindings []decode.Binding) {
+	for i := 0; i < len(bindings) && !r.matched; i++ {
+		r.matched = !bindings[i].Unknown
+	}
+}
 
 // Matches reports whether the row has a field so far, or may have.
 func (r *Row) Matches() bool { return r.matched || len(r.Rest) > 0 }

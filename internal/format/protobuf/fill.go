@@ -36,17 +36,25 @@ func (r *Reader) Fill(row *format.Row) error {
 		return errors.New("the message has a field that its schema does not name, and unknown_fields is dead_letter")
 	}
 
-	for i := 0; i < len(bindings) && err == nil; i++ {
-		err = r.fillField(row, &bindings[i], fr, r.current.fields[i])
+	for i := 0; i < len(bindings) && err == nil; {
+		f := r.current.fields[i]
+		if !f.absentFrom(fr) {
+			err = r.fillField(row, &bindings[i], fr, f)
+			i++
+			continue
+		}
+
+		for i < f.nextRequired && fr.ends[i][0] == 0 {
+			i++
+		}
+		row.Absent(bindings[f.index:i])
 	}
 	return err
 }
 
-// fillField gives a row one field that the frame has located.
+// fillField gives a row one field that the frame has located, or the default of one that is not optional.
 func (r *Reader) fillField(row *format.Row, b *decode.Binding, fr *frame, f *field) (err error) {
 	switch {
-	case f.absentFrom(fr):
-		row.Absent(b)
 	case row.Skips(b):
 	case f.scalar() && !f.list:
 		if err = r.readField(fr, f); err == nil {

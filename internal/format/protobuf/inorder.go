@@ -39,7 +39,16 @@ func (r *Reader) fillInOrder(row *format.Row, bindings []decode.Binding) bool {
 
 	pos := 0
 	previous := -1 // the last field that the message has had
-	for i, f := range r.current.fields {
+	for i := 0; i < len(bindings); i++ {
+		f := r.current.fields[i]
+		if f.optional && !f.tag.at(data, pos) {
+			if next := r.nextToFill(f, pos); next > i {
+				row.Absent(bindings[i:next])
+				i = next - 1
+				continue
+			}
+		}
+
 		b, start := &bindings[i], pos
 		switch {
 		case b.Builder == nil || !f.tag.at(data, pos) || f.list && !format.TakesList(b):
@@ -72,6 +81,18 @@ func (r *Reader) fillInOrder(row *format.Row, bindings []decode.Binding) bool {
 		}
 	}
 	return pos == len(data)
+}
+
+// nextToFill is the index of the first field from f on that comes at pos or is not optional.
+func (r *Reader) nextToFill(f *field, pos int) int {
+	number, _, width := protowire.ConsumeTag(r.data[pos:])
+	if width < 0 {
+		return f.nextRequired
+	}
+	if coming := r.current.numbered(number); coming != nil && coming.index >= f.index {
+		return min(coming.index, f.nextRequired)
+	}
+	return f.nextRequired
 }
 
 // next reads the value behind a short tag into r.scalar. It returns the position behind

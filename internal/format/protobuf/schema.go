@@ -39,6 +39,14 @@ type message struct {
 	special special
 }
 
+// numbered returns the field with a number, or nil.
+func (m *message) numbered(number protowire.Number) *field {
+	if int(number) < len(m.low) {
+		return m.low[number]
+	}
+	return m.high[number]
+}
+
 type field struct {
 	index  int
 	number protowire.Number
@@ -51,8 +59,10 @@ type field struct {
 	isMap  bool
 	// optional says that absence differs from zero.
 	optional bool
-	message  *message
-	labels   map[int64][]byte
+	// nextRequired is the index of the first field from this one on that is not optional.
+	nextRequired int
+	message      *message
+	labels       map[int64][]byte
 	// fallback is the value of an absent field that has one.
 	fallback format.Scalar
 }
@@ -158,6 +168,14 @@ func (s *Schema) compile(d protoreflect.MessageDescriptor) *message {
 		} else {
 			m.high[number] = f
 		}
+	}
+
+	next := len(m.fields)
+	for _, f := range slices.Backward(m.fields) {
+		if !f.optional {
+			next = f.index
+		}
+		f.nextRequired = next
 	}
 
 	m.nested = s.compileAll(d.Messages())

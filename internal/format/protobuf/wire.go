@@ -78,12 +78,7 @@ func (fr *frame) locate(m *message, pos int, only *field) (int, error) {
 			return 0, errMalformed
 		}
 
-		var f *field
-		if int(number) < len(m.low) {
-			f = m.low[number]
-		} else {
-			f = m.high[number]
-		}
+		f := m.numbered(number)
 		if f == nil {
 			fr.unknown++
 			continue

@@ -112,7 +112,7 @@ func (w *Writer) InsertDeadLetters(ctx context.Context, plan *decode.Plan, ttl t
 
 // insertDeadLetters does not compare the table with the plan, which is not read from a server.
 func insertDeadLetters(ctx context.Context, s *server, in Insert) error {
-	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
+	ctx, cancel := context.WithTimeout(ctx, in.patience())
 	defer cancel()
 
 	known, err := s.profile.current(ctx)

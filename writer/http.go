@@ -182,7 +182,7 @@ type httpInsert struct {
 func (h httpInsert) send(ctx context.Context, opened time.Time) (duplicate bool, err error) {
 	condition := ""
 	if h.in.Exact {
-		deadline := opened.Add(cluster.InsertDeadline)
+		deadline := opened.Add(h.in.timeout())
 		condition = fmt.Sprintf("NOT throwIf(now() > toDateTime(%d), %s)", deadline.Unix(), table.Literal(pastDeadline))
 	}
 	st := newStatement(h.in.Plan, h.in.Blocks, condition)

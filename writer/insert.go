@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,11 +13,11 @@ import (
 )
 
 const (
-	// insertTimeout is how long this process waits for an insert, from before it is opened.
-	insertTimeout = cluster.InsertDeadline + 10*time.Second
-	// openTimeout is how much of that the opening may take. Meanwhile the deadlines of the
-	// batch's inserts on other shards are running.
-	openTimeout = cluster.InsertDeadline / 3
+	// answerMargin is how much longer than an insert's timeout this process waits for it.
+	answerMargin = 10 * time.Second
+	// openTimeout is how long the opening may take. Meanwhile the deadlines of the batch's
+	// inserts on other shards are running.
+	openTimeout = 20 * time.Second
 )
 
 // Insert is one block for one table.
@@ -29,6 +30,8 @@ type Insert struct {
 	MaxPartitions int
 	// Settings are the mapping's own.
 	Settings []cluster.Setting
+	// Timeout is how long the server gives the insert from its opening. 0 stands for a minute.
+	Timeout time.Duration
 	// Exact has the deadline run from the opening of the insert, also over HTTP.
 	Exact bool
 	// Spread gives the table, and its columns, to a server that lacks them.
@@ -38,6 +41,11 @@ type Insert struct {
 	// Shard.Open does not call it.
 	Opened func(now time.Time) error
 }
+
+func (in Insert) timeout() time.Duration { return cmp.Or(in.Timeout, cluster.DefaultInsertTimeout) }
+
+// patience is how long this process waits for the insert.
+func (in Insert) patience() time.Duration { return in.timeout() + answerMargin }
 
 // Insert opens an insert, calls its Opened, and sends it. It reports whether the server had
 // already seen part of the block; see TellsDuplicates. After an error any part of the block may
@@ -98,7 +106,10 @@ type openInsert struct {
 	pending pendingInsert
 	profile *profile
 	by      answerer
-	giveUp  time.Time // by this process's clock
+	// asked is the insert's own timeout, and granted what the user's profile allows of it.
+	asked, granted time.Duration
+	// deadline is no later than the server's, and giveUp is when to stop waiting. Both are by this process's clock.
+	deadline, giveUp time.Time
 	// report tells the shard how the replica did. It is called once, at the end, so that a
 	// replica which opens inserts and then fails them comes to rest.
 	report func(outcome error)
@@ -106,7 +117,6 @@ type openInsert struct {
 
 // openOn opens an insert on one server.
 func openOn(ctx context.Context, s *server, in Insert) (*openInsert, error) {
-	giveUp := time.Now().Add(insertTimeout)
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 
@@ -117,6 +127,7 @@ func openOn(ctx context.Context, s *server, in Insert) (*openInsert, error) {
 	if err := proveArrival(ctx, s, known, in); err != nil {
 		return nil, s.profile.forgetAfter(err)
 	}
+	began := time.Now()
 	pending, err := s.transport.begin(ctx, in, known.forInsert(in))
 	if err != nil {
 		return nil, s.profile.forgetAfter(err)
@@ -133,7 +144,12 @@ func openOn(ctx context.Context, s *server, in Insert) (*openInsert, error) {
 		pending.abandon(ctx)
 		return nil, err
 	}
-	return &openInsert{pending: pending, profile: s.profile, by: by, giveUp: giveUp}, nil
+
+	granted := known.grantedTimeout(in)
+	return &openInsert{
+		pending: pending, profile: s.profile, by: by,
+		asked: in.timeout(), granted: granted, deadline: began.Add(granted), giveUp: began.Add(in.patience()),
+	}, nil
 }
 
 // follow takes note of who answers at the server's address. It fails if settings were chosen
@@ -149,6 +165,8 @@ func (s *server) follow(identity cluster.Identity, known *knownSettings) error {
 
 func (o *openInsert) Time() time.Time { return o.by.clock.Now }
 
+func (o *openInsert) Timeout() time.Duration { return o.granted }
+
 func (o *openInsert) Server() cluster.Identity { return o.by.identity }
 
 func (o *openInsert) Send(ctx context.Context) (duplicate bool, err error) {
@@ -157,7 +175,26 @@ func (o *openInsert) Send(ctx context.Context) (duplicate bool, err error) {
 
 	duplicate, err = o.pending.send(ctx, o.Time())
 	o.report(err)
-	return duplicate, o.profile.forgetAfter(err)
+	return duplicate, o.explainLateness(o.profile.forgetAfter(err))
+}
+
+// explainLateness adds the remedy to the error of an insert that has run out of time.
+func (o *openInsert) explainLateness(err error) error {
+	failure, ok := errors.AsType[*Error](err)
+	if !ok || time.Now().Before(o.deadline) {
+		return err
+	}
+	if ranOut := failure.Code == codeTimeoutExceeded || failure.unanswered || isPastDeadline(failure); !ranOut {
+		return err
+	}
+
+	if o.granted < o.asked {
+		o.profile.forget() // so that a raised limit is noticed
+		return fmt.Errorf("%w; the user's profile allows an insert %v, and a batch that has been sent keeps its size, "+
+			"so if this repeats, raise the limit on %s there", err, o.granted, deadlineSetting)
+	}
+	return fmt.Errorf("%w; the insert has not ended within %v, and a batch that has been sent keeps its size, "+
+		"so if this repeats, raise the mapping's insert_timeout", err, o.granted)
 }
 
 func (o *openInsert) Abandon(ctx context.Context) {
@@ -187,7 +224,7 @@ func (w *Writer) CheckInsert(ctx context.Context, in Insert) error {
 }
 
 func checkInsertOn(ctx context.Context, s *server, in Insert) error {
-	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
+	ctx, cancel := context.WithTimeout(ctx, in.patience())
 	defer cancel()
 
 	known, err := s.profile.current(ctx)

@@ -142,7 +142,7 @@ func TestFrozenServerLeavesTheOtherShardsTimeToSend(t *testing.T) {
 
 		began := time.Now()
 		_, err := openOn(t.Context(), frozen, Insert{})
-		if waited := time.Since(began); err == nil || waited > cluster.InsertDeadline/2 {
+		if waited := time.Since(began); err == nil || waited > cluster.DefaultInsertTimeout/2 {
 			t.Errorf("after %v: %v", waited, err)
 		}
 	})

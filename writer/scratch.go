@@ -66,7 +66,7 @@ func trialSettings() []cluster.Setting {
 func (sh *Shard) Scratch(ctx context.Context, in Insert, engine Engine) (*Scratch, error) {
 	var s *Scratch
 	err := sh.onAnyReplica(sh.spreadingFor(ctx, in, func(server *server) error {
-		s = &Scratch{in: Insert{Plan: in.Plan, Settings: in.Settings}, engine: engine, server: server}
+		s = &Scratch{in: Insert{Plan: in.Plan, Settings: in.Settings, Timeout: in.Timeout}, engine: engine, server: server}
 		return s.prepare(ctx)
 	}))
 	return s, err
@@ -244,7 +244,7 @@ func (s *Scratch) external(blocks []column.Block) (rowSet, *native.External) {
 }
 
 func (s *Scratch) run(ctx context.Context, query transportQuery) ([]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, insertTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.in.patience())
 	defer cancel()
 	return s.server.transport.query(ctx, query)
 }

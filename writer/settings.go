@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
@@ -176,20 +177,20 @@ func (k *knownSettings) pins(in Insert) []cluster.Setting {
 		}
 		return !k.has(s.Name)
 	})
-	return append(pins, cluster.Setting{Name: deadlineSetting, Value: k.deadline()}, cluster.Setting{Name: tokenSetting, Value: in.Token})
+	timeout := strconv.FormatFloat(k.grantedTimeout(in).Seconds(), 'f', -1, 64)
+	return append(pins, cluster.Setting{Name: deadlineSetting, Value: timeout}, cluster.Setting{Name: tokenSetting, Value: in.Token})
 }
 
-// deadline is cluster.InsertDeadline in seconds, or less if the user's profile allows no more.
-func (k *knownSettings) deadline() string {
+// grantedTimeout is the insert's timeout, or less if the user's profile allows no more.
+func (k *knownSettings) grantedTimeout(in Insert) time.Duration {
 	setting := k.byName[deadlineSetting]
 	allowed := setting.most
 	if setting.isLocked {
 		allowed = setting.value
 	}
 
-	usual := cluster.InsertDeadline.Seconds()
-	if seconds, err := strconv.ParseFloat(allowed, 64); err == nil && seconds > 0 && seconds < usual {
-		return allowed
+	if limit, err := time.ParseDuration(allowed + "s"); err == nil && limit > 0 {
+		return min(limit, in.timeout())
 	}
-	return strconv.Itoa(int(usual))
+	return in.timeout()
 }

@@ -46,24 +46,26 @@ func (e *examiner) examineWindow(ctx context.Context, d *sqltext.Definition, beh
 	if !target.Replicated {
 		return target, nil
 	}
-	return target, e.examineWindowTime(ctx, d, behindCluster)
+	target.WindowTime, err = e.examineWindowTime(ctx, d, behindCluster)
+	return target, err
 }
 
-func (e *examiner) examineWindowTime(ctx context.Context, d *sqltext.Definition, behindCluster string) error {
+// examineWindowTime returns 0 if the time cannot be read.
+func (e *examiner) examineWindowTime(ctx context.Context, d *sqltext.Definition, behindCluster string) (time.Duration, error) {
 	seconds, err := e.setting(ctx, d, behindCluster, cluster.WindowTimeSetting)
 	if ClassOf(err) == Access {
 		e.guard.limitWindowTime(assumedWindowTime)
 		e.addUnverified(fmt.Sprintf("for how long %s remembers an insert", d.Name), defaultsOf(d))
-		return nil
+		return 0, nil
 	}
 	if err != nil {
-		return err
+		return 0, err
 	}
 
 	limit := time.Duration(seconds) * time.Second
 	e.guard.limitWindowTime(max(limit, time.Second)) // to the server, 0 is no time at all
 	e.guard.addFault(cluster.CheckWindowTime(d.Name, limit))
-	return nil
+	return limit, nil
 }
 
 // defaultsOf is the system table that has the server's values of a table's settings.

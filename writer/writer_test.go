@@ -186,7 +186,7 @@ func TestHTTPInsertObeysItsDeadline(t *testing.T) {
 	rows := decode.NewRows(in.Plan)
 	testenv.Check(t, decodeMessage(rows, `{"id":1}`))
 	in.Blocks = []column.Block{rows.Freeze()}
-	for _, age := range []time.Duration{2 * cluster.InsertDeadline, 0} { // as if frozen after the last look
+	for _, age := range []time.Duration{2 * cluster.DefaultInsertTimeout, 0} { // as if frozen after the last look
 		pending, err := f.shard.servers[0].transport.begin(t.Context(), in, requestSettings{})
 		testenv.Check(t, err)
 		_, err = pending.send(t.Context(), time.Now().Add(-age))

@@ -31,9 +31,9 @@ type Identity struct {
 // Lead is how far the server's clock is ahead of this process's.
 func (c Clock) Lead() time.Duration { return c.Now.Sub(c.Read) }
 
-// InsertDeadline is how long a server accepts an insert's rows after it was opened.
-// It bounds how late a frozen instance can still write.
-const InsertDeadline = 60 * time.Second
+// DefaultInsertTimeout is how long a server gives an insert from its opening, unless the mapping
+// has an insert_timeout. That time bounds how late a frozen instance can still write.
+const DefaultInsertTimeout = 60 * time.Second
 
 // OpenInsert is an insert whose deadline is running, and whose table is known to match its plan.
 // Exactly one of Send and Abandon must be called.
@@ -41,6 +41,9 @@ type OpenInsert interface {
 	// Time is the server's time when the insert was opened. It is later than any reading of
 	// that server's Clock.Started, unless the server has restarted since.
 	Time() time.Time
+	// Timeout is how long the server gives the insert from its opening. The user's profile can
+	// make that less than was asked for.
+	Timeout() time.Duration
 	// Server is who has answered at the insert's address.
 	Server() Identity
 	// Send sends the rows, and reports whether the server had already seen some of them under

@@ -15,8 +15,10 @@ const (
 
 	// WindowTimeSetting names the setting that says for how long a replicated table remembers a part.
 	WindowTimeSetting = "replicated_deduplication_window_seconds"
-	// LeastWindowTime covers a batch that is too young to be checked, and its insert's deadline.
-	LeastWindowTime = 2 * time.Minute
+	// TrustedAge is the age up to which a batch is sent again without a look at the table's window.
+	TrustedAge = time.Minute
+	// LeastWindowTime covers a batch of that age, and the usual timeout of its insert.
+	LeastWindowTime = TrustedAge + DefaultInsertTimeout
 	// AdvisedWindowTime is to that time what AdvisedWindow is to the number.
 	AdvisedWindowTime = 7 * 24 * time.Hour
 )
@@ -53,10 +55,23 @@ func CheckWindowTime(name table.Name, limit time.Duration) error {
 type Target struct {
 	Name table.Name
 	// Window is the number of inserted parts that it remembers.
-	Window     int
+	Window int
+	// WindowTime is for how long it does so. It is 0 if that has no limit, or is not known.
+	WindowTime time.Duration
 	Replicated bool
 	// Cluster is set if a Distributed table passes the rows on to it.
 	Cluster string
+}
+
+// CheckTimeout returns a fault, with its remedies, if the target could forget a batch while an insert
+// with that timeout is still under way. A time that is too short for any mapping is CheckWindowTime's to report.
+func (t Target) CheckTimeout(timeout time.Duration) error {
+	needed := TrustedAge + timeout
+	if t.WindowTime < LeastWindowTime || t.WindowTime >= needed {
+		return nil
+	}
+	return fmt.Errorf("%s remembers inserted parts for %v, and exactly_once needs %v with this insert_timeout; lower that, or run: ALTER TABLE %s MODIFY SETTING %s = %d",
+		t.Name, t.WindowTime, needed, t.Name.SQL(), WindowTimeSetting, int(AdvisedWindowTime.Seconds()))
 }
 
 // KeepsOwnLog reports whether each server that is written to has a deduplication log of its own for it.

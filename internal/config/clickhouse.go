@@ -12,7 +12,7 @@ import (
 func (p *problems) checkSettings(path string, settings []cluster.Setting) {
 	// Beside the pinned ones: those set for each insert, and what
 	// HTTP would take for a parameter of its own.
-	reserved := regexp.MustCompile(`^(insert_deduplication_token|max_execution_time|max_partitions_per_insert_block|` +
+	reserved := regexp.MustCompile(`^(insert_deduplication_token|max_partitions_per_insert_block|` +
 		`(min|max)_insert_block_size\w*|max_block_size|input_format_(native|allow_errors)\w*|profile|` +
 		`query|query_id|database|user|password|(de)?compress|session_\w+|param_\w+)$`)
 	for i, s := range settings {
@@ -20,6 +20,8 @@ func (p *problems) checkSettings(path string, settings []cluster.Setting) {
 		switch {
 		case !regexp.MustCompile(`^\w+$`).MatchString(s.Name) || !p.given(own+".value"):
 			p.add(own, "needs a name and a value, like {name: insert_quorum, value: auto}")
+		case s.Name == "max_execution_time":
+			p.add(own+".name", "%s is pinned, because the delivery guarantee rests on it; set the mapping's insert_timeout instead", s.Name)
 		case reserved.MatchString(s.Name) || contradictsPin(s):
 			p.add(own+".name", "%s is pinned, because the delivery guarantee rests on it; remove it", s.Name)
 		}

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"chsink/internal/cluster"
 	"chsink/internal/decode"
 	"chsink/internal/spelling"
 )
@@ -232,6 +233,11 @@ func (p *problems) completeLimits(path string, m *Mapping, memory Size) {
 	}
 	size(".batch.bytes", &m.Batch.Bytes, 32*MiB, 4)
 	size(".max_message_bytes", &m.MaxMessageBytes, DefaultMaxMessageBytes, 4)
+
+	m.InsertTimeout = cmp.Or(m.InsertTimeout, cluster.DefaultInsertTimeout).Truncate(time.Millisecond)
+	if m.InsertTimeout < time.Second || m.InsertTimeout > time.Hour {
+		p.add(path+".insert_timeout", "must be from 1s to 1h")
+	}
 
 	m.Batch.Interval = cmp.Or(m.Batch.Interval, time.Second)
 	r := &m.Retry

@@ -89,6 +89,7 @@ type Mapping struct {
 	Settings        []cluster.Setting `mapstructure:"settings"`
 	Delivery        string            `mapstructure:"delivery"`
 	OnViewError     string            `mapstructure:"on_view_error"`
+	InsertTimeout   time.Duration     `mapstructure:"insert_timeout"`
 	Batch           Batch             `mapstructure:"batch"`
 	Retry           Retry             `mapstructure:"retry"`
 	MaxMessageBytes Size              `mapstructure:"max_message_bytes"`

@@ -43,7 +43,9 @@ func (m *Mapping) SchemaOptions() schema.Options {
 		version, deleted := table.Identifier(m.Debezium.VersionColumn), table.Identifier(m.Debezium.DeletedColumn)
 		storage.Engine = fmt.Sprintf("ReplacingMergeTree(%s, %s)", version, deleted)
 	}
-	return schema.Options{Exact: m.Delivery == ExactlyOnce, Settings: m.Settings, Storage: storage, NamesEngine: m.Schema.Engine != ""}
+	return schema.Options{
+		Exact: m.Delivery == ExactlyOnce, Settings: m.Settings, InsertTimeout: m.InsertTimeout, Storage: storage, NamesEngine: m.Schema.Engine != "",
+	}
 }
 
 // BatchLimits says when the mapping's batches are sealed.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"time"
 
 	"chsink/internal/cluster"
 	"chsink/internal/status"
@@ -12,9 +11,6 @@ import (
 )
 
 // This file decides when rows that are sent again must be counted as possible duplicates.
-
-// trustedAge is the age up to which a batch is sent again without a look at the table's window.
-const trustedAge = time.Minute
 
 // outlivedWindow says why a table may have forgotten the batch's tokens by the time that the rows
 // arrive, which can be as late as the insert's deadline. It returns "" if none can have.
@@ -27,10 +23,10 @@ func (p planner) outlivedWindow(ctx context.Context, in *insert) (why string, er
 	}
 	guard, firstSent := in.guard, views[0].firstSent
 	age := views[0].clock.Now.Sub(firstSent)
-	if age < trustedAge {
+	if age < cluster.TrustedAge {
 		return "", nil
 	}
-	ageAtDeadline := age + cluster.InsertDeadline
+	ageAtDeadline := age + in.destination.Insert.Timeout
 	if guard.Window == 0 || guard.WindowTime > 0 && ageAtDeadline > guard.WindowTime {
 		return outlived, nil
 	}

@@ -35,10 +35,15 @@ func (t *Tables) RequireGuarantee(ctx context.Context, d *Destination, maxAge ti
 
 // Faults says why the mapping must not write to a table, or is nil.
 func (t *Tables) Faults(guard *writer.Guard) error {
-	if t.options.Exact {
-		return errors.Join(slices.Concat(guard.Refusals, guard.Faults)...)
+	if !t.options.Exact {
+		return errors.Join(guard.Refusals...)
 	}
-	return errors.Join(guard.Refusals...)
+
+	faults := slices.Concat(guard.Refusals, guard.Faults)
+	for _, target := range guard.Targets {
+		faults = append(faults, target.CheckTimeout(t.options.InsertTimeout))
+	}
+	return errors.Join(faults...)
 }
 
 // Unverified lists the conditions of the mapping's guarantee that could not be read.

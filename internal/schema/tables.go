@@ -3,10 +3,12 @@
 package schema
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/semaphore"
 
@@ -26,6 +28,8 @@ type Options struct {
 	Exact bool
 	// Settings go with every insert.
 	Settings []cluster.Setting
+	// InsertTimeout is how long a server gives an insert. 0 stands for the default.
+	InsertTimeout time.Duration
 	// Storage shapes the tables that are created.
 	Storage infer.Storage
 	// NamesEngine says that the configuration has chosen their engine, which replicas need.
@@ -54,6 +58,7 @@ type Tables struct {
 
 // New does not read the tables yet.
 func New(options Options, transcoder *transcode.Transcoder, servers store.Tables, log *slog.Logger) *Tables {
+	options.InsertTimeout = cmp.Or(options.InsertTimeout, cluster.DefaultInsertTimeout)
 	return &Tables{
 		options: options, growth: transcoder.Options().Growth, transcoder: transcoder, store: servers, log: log,
 		growing: semaphore.NewWeighted(1), warned: map[int][]string{},
@@ -145,7 +150,7 @@ func (t *Tables) Compile(definitions []*table.Table, shards []store.Shard) (*Ver
 		for shardIndex, shard := range shards {
 			version.Destinations = append(version.Destinations, &Destination{
 				Index: len(version.Destinations), TableIndex: tableIndex, ShardIndex: shardIndex, Plan: plan, Shard: shard,
-				Insert: writer.Insert{Plan: plan, Settings: t.options.Settings, Exact: t.options.Exact, Spread: t.CanGrow()},
+				Insert: writer.Insert{Plan: plan, Settings: t.options.Settings, Timeout: t.options.InsertTimeout, Exact: t.options.Exact, Spread: t.CanGrow()},
 			})
 		}
 	}

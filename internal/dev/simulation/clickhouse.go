@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -221,17 +222,18 @@ type connection struct {
 	// opened is by the true clock, and openedThere by the server's.
 	opened, openedThere time.Time
 	identity            cluster.Identity
+	timeout             time.Duration
 }
 
-func (s *server) open(planned *table.Table) (connection, error) {
-	if err := s.checkTable(planned); err != nil {
+func (s *server) open(in writer.Insert) (connection, error) {
+	if err := s.checkTable(in.Plan.Table); err != nil {
 		return connection{}, err
 	}
 	if time.Since(s.started) < settledAfter {
 		return connection{}, s.failure(writer.Transient, 0, "it has only just started")
 	}
 	identity := cluster.Identity{Name: s.address, Version: s.version}
-	return connection{server: s, opened: time.Now(), openedThere: s.clock().Now, identity: identity}, nil
+	return connection{server: s, opened: time.Now(), openedThere: s.clock().Now, identity: identity, timeout: cmp.Or(in.Timeout, cluster.DefaultInsertTimeout)}, nil
 }
 
 // send stores the rows under the version of the table at which the insert was opened.
@@ -240,7 +242,7 @@ func (c connection) send(name, token string, rows []Row) (duplicate bool, err er
 	if s.down || s.started.After(c.opened) {
 		return false, s.failure(writer.Transient, 0, "connection reset")
 	}
-	if time.Since(c.opened) > cluster.InsertDeadline {
+	if time.Since(c.opened) > c.timeout {
 		return false, s.failure(writer.Transient, codeTimeoutExceeded, "the insert is past its deadline")
 	}
 

@@ -146,7 +146,7 @@ func (sh *shardClient) anyServer() (s *server, err error) {
 
 func (sh *shardClient) Open(ctx context.Context, in writer.Insert) (cluster.OpenInsert, error) {
 	subject := sh.addresses[0] + " " + in.Plan.Table.Name.Table
-	opened, err := ask(ctx, sh.via, call{step: stepOpen, subject: subject}, func() (connection, error) { return sh.openOnAny(in.Plan.Table) })
+	opened, err := ask(ctx, sh.via, call{step: stepOpen, subject: subject}, func() (connection, error) { return sh.openOnAny(in) })
 	if err != nil {
 		return nil, err
 	}
@@ -154,11 +154,11 @@ func (sh *shardClient) Open(ctx context.Context, in writer.Insert) (cluster.Open
 }
 
 // openOnAny fails over, and prefers an error that is not transient.
-func (sh *shardClient) openOnAny(planned *table.Table) (connection, error) {
+func (sh *shardClient) openOnAny(in writer.Insert) (connection, error) {
 	sh.inserts++
 	var failure error
 	for i := range sh.servers {
-		opened, err := sh.servers[(sh.inserts+i)%len(sh.servers)].open(planned)
+		opened, err := sh.servers[(sh.inserts+i)%len(sh.servers)].open(in)
 		if err == nil {
 			return opened, nil
 		}
@@ -286,6 +286,8 @@ type openInsert struct {
 }
 
 func (o *openInsert) Time() time.Time { return o.connection.openedThere }
+
+func (o *openInsert) Timeout() time.Duration { return o.connection.timeout }
 
 func (o *openInsert) Server() cluster.Identity { return o.connection.identity }
 

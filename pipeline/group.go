@@ -15,7 +15,7 @@ import (
 )
 
 // sourceShare is the part of memory_limit, as one in so many, that the sources share for fetch responses.
-const sourceShare = 16
+const sourceShare = 12
 
 // group is one consumer group on one source. The supervisor's goroutine starts and stops it.
 type group struct {

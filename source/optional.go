@@ -42,6 +42,13 @@ type Holder interface {
 	HoldsBack() bool
 }
 
+// ChunkSizer is a Receiver that wants fewer messages in a chunk while their rows are large. The
+// pipeline is one. A source that does not ask it may take more memory on a wide table.
+type ChunkSizer interface {
+	// ChunkMessages is 1 or more. Topic.ChunkMessages applies too.
+	ChunkMessages(topic string) int
+}
+
 // Publisher is a source that can send dead letters to one of its broker's topics.
 type Publisher interface {
 	// Publish sends a message's key, value and headers, and waits until the broker has them.

@@ -39,6 +39,8 @@ const (
 	lengthEnd     = 12
 	magicAt       = 16
 	checksummedAt = 21
+	lastDeltaAt   = 23
+	headerEnd     = 61
 
 	codecMask     = 0x07
 	brokerTime    = 0x08
@@ -60,6 +62,24 @@ func (b *batches) first() ([]byte, error) {
 		return nil, nil
 	}
 	return b.rest[:size], nil
+}
+
+// end is the offset behind the last whole batch, from the headers alone. It is not known if there
+// is no such batch, or if one has an old format or a broken header.
+func (b *batches) end() (offset int64, known bool) {
+	for unread := (batches{rest: b.rest}); ; {
+		raw, err := unread.first()
+		if raw == nil {
+			return offset, known && err == nil
+		}
+		if raw[magicAt] != 2 || len(raw) < headerEnd {
+			return offset, false
+		}
+
+		offset = int64(binary.BigEndian.Uint64(raw)) + int64(binary.BigEndian.Uint32(raw[lastDeltaAt:])) + 1
+		known = true
+		unread.rest = unread.rest[len(raw):]
+	}
 }
 
 func parseBatch(raw []byte, batch *kmsg.RecordBatch) error {

@@ -9,8 +9,12 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// lastFetchByName is the last version of Fetch that names its topics. Later ones have only their ids.
-const lastFetchByName = 12
+const (
+	// lastFetchByName is the last version of Fetch that names its topics. Later ones have only their ids.
+	lastFetchByName = 12
+	// partitionBytes is what a fetch usually asks of one partition. Producers' batches fit it by default.
+	partitionBytes = 1 << 20
+)
 
 // fetchTarget is one partition of a fetch request.
 type fetchTarget struct {
@@ -18,9 +22,21 @@ type fetchTarget struct {
 	topicID topicID
 	epoch   int32
 	offset  int64
+	// maxBytes does not bind the first batch of a response, which always comes whole.
+	maxBytes int
 }
 
-func fetchRequest(targets []fetchTarget, maxBytes int, wait time.Duration) *kmsg.FetchRequest {
+func (t fetchTarget) lacksID() bool { return !t.topicID.known() }
+
+// fetchRequest is a Fetch that is ready to be sent.
+type fetchRequest struct {
+	*kmsg.FetchRequest
+	// byName is for topics without ids. A broker that is being upgraded offers the later
+	// versions before its topics have them.
+	byName bool
+}
+
+func newFetchRequest(targets []fetchTarget, maxBytes int, wait time.Duration) fetchRequest {
 	req := kmsg.NewPtrFetchRequest()
 	req.IsolationLevel = readCommitted
 	req.MinBytes = 1
@@ -37,29 +53,28 @@ func fetchRequest(targets []fetchTarget, maxBytes int, wait time.Duration) *kmsg
 		p.Partition = t.number
 		p.CurrentLeaderEpoch = t.epoch
 		p.FetchOffset = t.offset
-		p.PartitionMaxBytes = int32(max(maxBytes/len(targets), min(maxBytes, 1<<20)))
+		p.PartitionMaxBytes = int32(t.maxBytes)
 		topic := &req.Topics[len(req.Topics)-1]
 		topic.Partitions = append(topic.Partitions, p)
 	}
-	return req
+	return fetchRequest{req, slices.ContainsFunc(targets, fetchTarget.lacksID)}
 }
 
-// fetchByName is a fetch for topics without ids. A broker that is being upgraded offers the later
-// versions before its topics have them.
+// fetchByName keeps a Fetch to the versions that name their topics.
 type fetchByName struct{ *kmsg.FetchRequest }
 
 func (fetchByName) MaxVersion() int16 { return lastFetchByName }
 
 // fetch sends a fetch to a broker. The errors of single partitions are left in the response.
-func (d *directory) fetch(ctx context.Context, broker int32, use purpose, req *kmsg.FetchRequest) (*kmsg.FetchResponse, error) {
+func (d *directory) fetch(ctx context.Context, broker int32, use purpose, req fetchRequest) (*kmsg.FetchResponse, error) {
 	to, err := d.lineTo(broker, use)
 	if err != nil {
 		return nil, err
 	}
 
-	var sent kmsg.Request = req
-	if slices.ContainsFunc(req.Topics, func(t kmsg.FetchRequestTopic) bool { return !topicID(t.TopicID).known() }) {
-		sent = fetchByName{req}
+	var sent kmsg.Request = req.FetchRequest
+	if req.byName {
+		sent = fetchByName{req.FetchRequest}
 	}
 	answer, err := to.Request(ctx, sent)
 	if err != nil {
@@ -67,4 +82,9 @@ func (d *directory) fetch(ctx context.Context, broker int32, use purpose, req *k
 	}
 	resp := answer.(*kmsg.FetchResponse)
 	return resp, kerr.ErrorForCode(resp.ErrorCode)
+}
+
+// isThrottled reports whether a quota has had the broker answer without looking at any partition.
+func isThrottled(resp *kmsg.FetchResponse) bool {
+	return resp.ThrottleMillis > 0 && len(resp.Topics) == 0
 }

@@ -1,8 +1,7 @@
 package kafka
 
 import (
-	"bytes"
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,7 +11,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"chsink/source"
-	"chsink/source/internal/pace"
 )
 
 const (
@@ -25,6 +23,8 @@ const (
 	linger = 50 * time.Millisecond
 	// followFor is how long a replica is read before the leader is asked again.
 	followFor = 5 * time.Minute
+	// closeTimeout is how long a broker is given to close a fetch session. It also evicts idle ones.
+	closeTimeout = time.Second
 )
 
 // pollTime grows with the partitions, as each makes an empty fetch dearer.
@@ -32,173 +32,264 @@ func pollTime(partitions int) time.Duration {
 	return longPoll + min(time.Duration(partitions)*250*time.Microsecond, 4*time.Second)
 }
 
-// fetcher reads the partitions that one broker serves, one request at a time. Its fields
-// belong to its own goroutine, but for the alarm, which the manager rings.
+// fetcher reads the partitions that one broker serves. It has one request in flight, as the
+// offsets of the next are known only from the response. But it takes those from the batches'
+// headers, and so the next request travels while the response is unpacked.
+//
+// Its fields belong to its own goroutine, but for the alarm, which the manager rings.
 type fetcher struct {
 	session *session
 	table   *partitionTable
 	broker  int32
 	alarm   alarm
 
-	// held has the fetched data for which there was no room, still compressed.
-	held map[*partition]*batches
-	// roomChanged is non-nil if this round was refused room.
+	fetchSession fetchSession
+	size         *fetchSize
+	stock        stock
+
+	// inFlight brings the outcome of the request that is under way, and is nil if there is none.
+	inFlight chan fetchOutcome
+	// lingering is non-nil while it is too early for the next request.
+	lingering <-chan time.Time
+
+	// refused has the topics that were refused room in this round, and roomChanged the first refusal's channel.
+	refused     map[string]bool
 	roomChanged <-chan struct{}
+	// wanted is kept for its memory.
+	wanted []partitionFetch
+}
+
+// fetchOutcome is how one request has ended.
+type fetchOutcome struct {
+	resp *kmsg.FetchResponse
+	err  error
+	sent time.Time
+	took time.Duration
+	// behind says that the broker was known to have data for it, and so had no reason to wait.
+	behind bool
 }
 
 func newFetcher(s *session, broker int32) *fetcher {
-	return &fetcher{session: s, table: s.table, broker: broker, alarm: newAlarm(), held: map[*partition]*batches{}}
+	return &fetcher{session: s, table: s.table, broker: broker, alarm: newAlarm(), size: newFetchSize(s.fetchMemory), refused: map[string]bool{}}
 }
 
 func (f *fetcher) run() {
-	working := f.session.working
-	for working.Err() == nil {
+	defer f.closeFetchSession()
+	f.size.reset()
+	for f.session.working.Err() == nil {
+		clear(f.refused)
 		f.roomChanged = nil
-		f.deliverHeld()
 
-		due := f.due()
-		if len(due) == 0 {
-			select {
-			case <-f.roomChanged:
-			case <-f.alarm:
-			case <-working.Done():
-			}
+		// A response of the full size must fit beside the stock.
+		if f.stock.size() <= f.size.bytes {
+			f.send()
+		}
+		freed := f.stock.deliver(f.deliver)
+		if freed {
+			f.takeIfArrived()
 			continue
 		}
 
-		began := time.Now()
-		f.fetch(due)
-		if f.caughtUp(due) {
-			pace.Wait(working, linger*pollTime(len(due))/longPoll-time.Since(began))
+		// What is left has no room. It gives way to the topics that have.
+		if f.stock.size() > f.size.bytes {
+			f.stock.shrink(2 * f.size.bytes)
+			f.send()
 		}
+		f.wait()
 	}
 }
 
-func (f *fetcher) deliverHeld() {
-	for p, data := range f.held {
-		done := f.deliver(p, data)
-		if done {
-			delete(f.held, p)
-		}
+func (f *fetcher) takeIfArrived() {
+	select {
+	case outcome := <-f.inFlight:
+		f.take(outcome)
+	default:
 	}
 }
 
-func (f *fetcher) caughtUp(partitions []*partition) bool {
-	f.table.mu.Lock()
-	defer f.table.mu.Unlock()
-	return len(f.held) == 0 && !slices.ContainsFunc(partitions, func(p *partition) bool { return p.next < p.end })
+func (f *fetcher) wait() {
+	// Without a stock, new room and new partitions are of no use before the next request can be sent.
+	roomChanged, rung := f.roomChanged, f.alarm
+	if len(f.stock.replies) == 0 && !f.maySend() {
+		roomChanged, rung = nil, nil
+	}
+
+	select {
+	case outcome := <-f.inFlight:
+		f.take(outcome)
+	case <-f.lingering:
+		f.lingering = nil
+	case <-roomChanged:
+	case <-rung:
+	case <-f.session.working.Done():
+	}
 }
 
-// askForRoom reports whether the topic has room, and keeps the channel of the round's first refusal.
+func (f *fetcher) maySend() bool { return f.inFlight == nil && f.lingering == nil }
+
+// askForRoom reports whether the topic has room. A refusal stands for the round, so that no part
+// overtakes an earlier one.
 func (f *fetcher) askForRoom(topic string) bool {
+	if f.refused[topic] {
+		return false
+	}
 	ok, changed := f.session.receiver.Room(topic)
-	if !ok && f.roomChanged == nil {
+	if ok {
+		return true
+	}
+
+	f.refused[topic] = true
+	if f.roomChanged == nil {
 		f.roomChanged = changed
 	}
-	return ok
+	return false
 }
 
-// due lists the broker's partitions that can be fetched, and whose topic has room.
-func (f *fetcher) due() []*partition {
-	served := f.table.where(func(p *partition) bool { return p.broker() == f.broker && p.fetchable() && f.held[p] == nil })
-	room := map[string]bool{}
-	return slices.DeleteFunc(served, func(p *partition) bool {
-		if _, asked := room[p.topic]; !asked {
-			room[p.topic] = f.askForRoom(p.topic)
-		}
-		return !room[p.topic]
-	})
-}
-
-// fetch makes one request for the partitions, and delivers what it brings.
-func (f *fetcher) fetch(due []*partition) {
-	cfg := &f.session.consumer.cfg
-	targets := f.takeTurns(due)
-	// Half of the buffer is for responses, and half for what is held of them.
-	maxBytes := min(max(cfg.BufferBytes/2/int(f.session.fetcherCount.Load()), 128<<10), 2<<20)
-	wait := pollTime(len(due))
-	if f.roomChanged != nil {
-		wait = shortPoll
-	}
-	req := fetchRequest(targets, maxBytes, wait)
-	req.Rack = cfg.Rack
-
-	resp, err := f.session.consumer.brokers.fetch(f.session.working, f.broker, fetching, req)
-	if err != nil {
-		f.suspend(fmt.Errorf("fetching from broker %d: %w", f.broker, err), due...)
+// send starts a request for the partitions that are due, if there are any and it is time for one.
+func (f *fetcher) send() {
+	if !f.maySend() {
 		return
 	}
-	f.deliverResponse(resp, due, targets, maxBytes)
+	fetchable := f.fetchable()
+	if len(fetchable) == 0 && len(f.stock.replies) == 0 {
+		f.closeFetchSession()
+		f.size.reset()
+	}
+	due := slices.DeleteFunc(fetchable, func(w partitionFetch) bool { return !f.askForRoom(w.topic) })
+	if len(due) == 0 {
+		return
+	}
+
+	f.stock.shrink(f.size.bytes)
+	behind := f.size.shareOut(due)
+	wait := pollTime(len(due))
+	if len(f.refused) > 0 || len(f.stock.replies) > 0 {
+		wait = shortPoll
+	}
+	req := f.fetchSession.request(due, f.size.bytes, wait)
+	req.Rack = f.session.consumer.cfg.Rack
+
+	arrival := make(chan fetchOutcome, 1)
+	f.inFlight = arrival
+	f.session.workers.Go(func() {
+		sent := time.Now()
+		resp, err := f.session.consumer.brokers.fetch(f.session.working, f.broker, fetching, req)
+		arrival <- fetchOutcome{resp: resp, err: err, sent: sent, took: time.Since(sent), behind: behind}
+	})
 }
 
-// takeTurns sorts the partitions so that those served longest ago come first, and returns a target for each.
-func (f *fetcher) takeTurns(due []*partition) []fetchTarget {
+// fetchable lists the broker's partitions that can be fetched, each behind what the stock has of it.
+func (f *fetcher) fetchable() []partitionFetch {
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
-	slices.SortFunc(due, func(a, b *partition) int {
-		return cmp.Or(cmp.Compare(a.served, b.served), cmp.Compare(a.topic, b.topic))
-	})
+	reaches := f.stock.reaches(f.broker)
 
-	targets := make([]fetchTarget, len(due))
-	for i, p := range due {
-		targets[i] = fetchTarget{p.partitionKey, p.topicID, p.leader.epoch, p.next}
+	f.wanted = f.wanted[:0]
+	for _, p := range f.table.owned {
+		if p.broker() != f.broker || !p.fetchable() || reaches[p].last {
+			continue
+		}
+		target := fetchTarget{partitionKey: p.partitionKey, topicID: p.topicID, epoch: p.leader.epoch, offset: max(p.next, reaches[p].offset)}
+		f.wanted = append(f.wanted, partitionFetch{fetchTarget: target, partition: p, served: p.served, behind: target.offset < p.end})
 	}
-	return targets
+	return f.wanted
 }
 
-// deliverResponse delivers each partition's data. What finds no room is held, up to maxHeld
-// bytes in all; the rest is dropped and fetched again.
-func (f *fetcher) deliverResponse(resp *kmsg.FetchResponse, due []*partition, targets []fetchTarget, maxHeld int) {
-	byID := resp.Version > lastFetchByName
-	places := make(map[wireKey]int, len(targets))
-	for i, t := range targets {
-		places[newWireKey(byID, t.topic, t.topicID, t.number)] = i
-	}
-	for _, data := range f.held {
-		maxHeld -= len(data.rest)
+// closeFetchSession frees the broker's memory of this fetcher, without waiting for the answer.
+func (f *fetcher) closeFetchSession() {
+	closing, granted := f.fetchSession.end()
+	if !granted {
+		return
 	}
 
-	for _, topic := range resp.Topics {
-		for i := range topic.Partitions {
-			answer := &topic.Partitions[i]
-			at, asked := places[newWireKey(byID, topic.Topic, topic.TopicID, answer.Partition)]
-			if !asked {
-				continue
-			}
-			p := due[at]
-			hasData := f.noteAnswer(p, answer)
-			if !hasData {
+	c := f.session.consumer
+	c.closings.Go(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+		defer cancel()
+		_, _ = c.brokers.fetch(ctx, f.broker, rereading, closing) // no long poll stands in the way there
+	})
+}
+
+// take puts the data of a request's outcome in the stock.
+func (f *fetcher) take(outcome fetchOutcome) {
+	f.inFlight = nil
+	if outcome.err != nil {
+		f.takeFailure(outcome)
+		return
+	}
+
+	resp := outcome.resp
+	wasIncremental := f.fetchSession.incremental()
+	f.fetchSession.answered(resp)
+	brought := f.stock.add(f.partsOf(resp))
+
+	caughtUp := f.noteEnds(wasIncremental && !isThrottled(resp))
+	if caughtUp {
+		f.lingering = time.After(linger*pollTime(len(f.fetchSession.entries))/longPoll - time.Since(outcome.sent))
+	}
+	f.size.adapt(outcome, brought, caughtUp)
+}
+
+func (f *fetcher) takeFailure(outcome fetchOutcome) {
+	// A broker may evict a session at any time. If its error means more, a full request gets that too.
+	onlySession := f.fetchSession.incremental() && outcome.resp != nil
+	f.fetchSession.failed()
+	if onlySession {
+		return
+	}
+
+	f.size.reset()
+	f.suspend(fmt.Errorf("fetching from broker %d: %w", f.broker, outcome.err), f.fetchSession.partitions()...)
+}
+
+// partsOf notes what a response says of each partition, and returns the data.
+func (f *fetcher) partsOf(resp *kmsg.FetchResponse) (parts []*part) {
+	for i := range resp.Topics {
+		topic := &resp.Topics[i]
+		for j := range topic.Partitions {
+			answer := &topic.Partitions[j]
+			asked := f.fetchSession.find(resp, topic, answer.Partition)
+			if asked == nil {
 				continue
 			}
 
-			data := newBatches(answer, targets[at].epoch)
-			done := f.deliver(p, data)
-			if !done && len(data.rest) <= maxHeld {
-				data.rest = bytes.Clone(data.rest) // which lets go of the response
-				f.held[p] = data
-				maxHeld -= len(data.rest)
+			if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
+				asked.failed = true
+				f.noteError(asked.partitionFetch, err)
+				continue
+			}
+			hasData := f.noteAnswer(asked.partition, answer)
+			if hasData {
+				parts = append(parts, newPart(asked.partitionFetch, answer))
 			}
 		}
 	}
+	return parts
+}
+
+func (f *fetcher) noteError(asked partitionFetch, err error) {
+	p := asked.partition
+	f.table.mu.Lock()
+	atPosition := asked.offset == p.next
+	f.table.mu.Unlock()
+
+	// The locator mends a partition's position, so what lies before the missing offset is delivered first.
+	if errors.Is(err, kerr.OffsetOutOfRange) && !atPosition {
+		f.stock.stopAhead(p)
+		return
+	}
+	f.suspend(fmt.Errorf("fetching %s from broker %d: %w", p.partitionKey, f.broker, err), p)
 }
 
 // noteAnswer records what the broker says of a partition, and reports whether it sent data.
 func (f *fetcher) noteAnswer(p *partition, answer *kmsg.FetchResponseTopicPartition) bool {
-	if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
-		f.suspend(fmt.Errorf("fetching %s from broker %d: %w", p.partitionKey, f.broker, err), p)
-		return false
-	}
-
 	f.table.mu.Lock()
 	defer f.table.mu.Unlock()
 	if p.broker() != f.broker {
 		return false // it has moved meanwhile
 	}
 	p.setEnd(answer.LastStableOffset)
-	p.locateErr = nil
-	if !errors.Is(p.fetchErr, errCorrupt) {
-		p.fetchErr = nil
-	}
+	p.clearErrors()
 	if replica := answer.PreferredReadReplica; replica >= 0 && replica != f.broker && f.session.consumer.cfg.Rack != "" {
 		p.follower = follower{replica, time.Now().Add(followFor)}
 		f.session.managerAlarm.ring()
@@ -210,6 +301,32 @@ func (f *fetcher) noteAnswer(p *partition, answer *kmsg.FetchResponseTopicPartit
 	f.table.turn++
 	p.served = f.table.turn
 	return true
+}
+
+// noteEnds reports whether all partitions of the last request have been fetched to their ends. With
+// silenceConfirms, the response has left out only partitions whose end is still the same.
+//
+// That is believed of a partition that was asked for at its known end. Of any other the locator
+// asks in time, as a session does not report a last stable offset that alone has moved.
+func (f *fetcher) noteEnds(silenceConfirms bool) (caughtUp bool) {
+	f.table.mu.Lock()
+	defer f.table.mu.Unlock()
+	reaches := f.stock.reaches(f.broker)
+	now := time.Now()
+
+	caughtUp = true
+	for _, asked := range f.fetchSession.entries {
+		p := asked.partition
+		if max(p.next, reaches[p].offset) < p.end {
+			caughtUp = false
+		}
+		atKnownEnd := asked.offset == p.end && !p.endSeen.IsZero()
+		if silenceConfirms && atKnownEnd && !asked.failed && p.broker() == f.broker {
+			p.endSeen = now
+			p.clearErrors()
+		}
+	}
+	return caughtUp
 }
 
 // suspend leaves the partitions out of fetches until the manager has looked at them. A follower's
@@ -239,9 +356,25 @@ func (f *fetcher) suspend(err error, partitions ...*partition) {
 	}
 }
 
-// deliver unpacks data into chunks while there is room. It reports whether
-// nothing of it is left to keep.
-func (f *fetcher) deliver(p *partition, data *batches) (done bool) {
+// deliver unpacks a part into chunks while there is room. It reports whether nothing of it is left to keep.
+func (f *fetcher) deliver(pt *part) (done bool) {
+	p := pt.partition
+	if p.stopped.Load() {
+		return true
+	}
+	if !f.askForRoom(p.topic) {
+		return false
+	}
+
+	turns := f.session.consumer.memory.unpacking
+	select {
+	case turns <- struct{}{}:
+		defer func() { <-turns }()
+	case <-f.session.working.Done():
+		return false
+	}
+
+	// Both may have changed during that wait.
 	p.delivering.Lock()
 	defer p.delivering.Unlock()
 	if p.stopped.Load() {
@@ -252,13 +385,19 @@ func (f *fetcher) deliver(p *partition, data *batches) (done bool) {
 	}
 
 	f.table.mu.Lock()
+	continues := pt.continues(f.broker, p.next)
 	u := f.session.consumer.newUnpacker(p.assignment.Partition, p.next)
 	f.table.mu.Unlock()
+	if !continues {
+		return true
+	}
+
+	u.receiver = f.session.receiver
 	u.emit = func(c *source.Chunk) bool {
 		f.table.mu.Lock()
 		p.next = int64(c.End)
 		p.addEpochs(u.epochs)
-		p.validatedEpoch = data.leaderEpoch // only the leader that sent the data vouches for the new position
+		p.validatedEpoch = pt.data.leaderEpoch // only the leader that sent the data vouches for the new position
 		p.fetchErr = nil
 		f.table.mu.Unlock()
 
@@ -267,9 +406,9 @@ func (f *fetcher) deliver(p *partition, data *batches) (done bool) {
 		return !p.stopped.Load() && f.session.working.Err() == nil && f.askForRoom(p.topic)
 	}
 
-	done, err := u.unpack(data)
+	done, err := u.unpack(pt.data)
 	if err != nil {
 		f.suspend(fmt.Errorf("%s: %w", p.partitionKey, err), p)
 	}
-	return done || err != nil
+	return done || err != nil || p.stopped.Load()
 }

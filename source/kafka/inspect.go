@@ -65,7 +65,7 @@ func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
 
 	// Describing a topic and reading it are separate permissions. Only a permitted fetch is throttled.
 	first := partitionKey{topic, 0}
-	_, err = c.brokers.fetchOne(ctx, layout.leaders[0].broker, fetchTarget{first, layout.id, noEpoch, logs[first].end}, 0)
+	_, err = c.brokers.fetchOne(ctx, layout.leaders[0].broker, fetchTarget{first, layout.id, noEpoch, logs[first].end, partitionBytes}, 0)
 	if err != nil && !errors.Is(err, errThrottled) {
 		return 0, fmt.Errorf("fetching %s: %w", first, err)
 	}

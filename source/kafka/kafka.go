@@ -8,6 +8,8 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -35,6 +37,8 @@ type consumer struct {
 	history *history
 	session atomic.Pointer[session] // nil between sessions
 	former  formerMembers           // used by Run, or by the goroutine that a session has for it
+	// closings are the requests that close fetch sessions. Run waits for them before it returns.
+	closings sync.WaitGroup
 }
 
 var (
@@ -47,12 +51,12 @@ var (
 	_ source.Roster     = (*consumer)(nil)
 )
 
-func open(cfg source.Config) (source.Source, error) {
-	c := &consumer{cfg: cfg, history: newHistory(), memory: &memory{}}
+func open(cfg source.Config, shared *memory) (source.Source, error) {
+	c := &consumer{cfg: cfg, history: newHistory(), memory: shared}
 	c.topics.replace(cfg.Topics)
 	c.brokers = newDirectory(cfg.Brokers, cfg.Group, c.newBrokerClient)
 	c.former = formerMembers{brokers: c.brokers, group: cfg.Group}
-	c.observer = &observer{newClient: c.newClusterClient}
+	c.observer = &observer{newClient: c.newObserverClient}
 	c.publisher = &publisher{newClient: c.newClusterClient, clients: map[kgo.CompressionCodec]*kgo.Client{}}
 
 	var err error
@@ -75,6 +79,16 @@ func (c *consumer) newClusterClient(options ...kgo.Opt) (*kgo.Client, error) {
 	return c.newClient(append(options, kgo.SeedBrokers(c.cfg.Brokers...), kgo.Dialer(c.dialUnlessSilent))...)
 }
 
+// newObserverClient leaves out the seeds that are silent, unless all are. A new client picks its
+// seed by chance, and the observer makes one after each failure.
+func (c *consumer) newObserverClient() (*kgo.Client, error) {
+	seeds := slices.DeleteFunc(slices.Clone(c.cfg.Brokers), func(seed string) bool { return c.brokers.nodeAt(seed).silent() })
+	if len(seeds) == 0 {
+		seeds = c.cfg.Brokers
+	}
+	return c.newClient(kgo.SeedBrokers(seeds...), kgo.Dialer(c.dialUnlessSilent))
+}
+
 func (c *consumer) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 	if c.sasl != nil {
 		options = append(options, kgo.SASL(c.sasl))
@@ -94,6 +108,7 @@ func (c *consumer) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 }
 
 func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
+	defer c.closings.Wait()
 	for ctx.Err() == nil {
 		s, err := newSession(ctx, c, r)
 		if err != nil {

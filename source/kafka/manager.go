@@ -165,7 +165,6 @@ func (m *manager) employ(p *partition) {
 	}
 	if broker := p.broker(); broker >= 0 && m.fetchers[broker] == nil {
 		m.fetchers[broker] = newFetcher(m.session, broker)
-		m.session.fetcherCount.Add(1)
 		m.session.workers.Go(m.fetchers[broker].run)
 	}
 }

@@ -1,6 +1,7 @@
 package kafka
 
 import (
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -14,10 +15,18 @@ const (
 	chunkMessages = 4096
 )
 
-// memory recycles what chunks are made of. It is safe for concurrent use, and takes no lock.
+// memory recycles what chunks are made of. All sources of one driver share it. It is safe for
+// concurrent use, and takes no lock.
 type memory struct {
 	buffers, chunks sync.Pool
 	codecs
+	// unpacking has an element for each fetcher that is unpacking. Each holds a decompressor of some
+	// megabytes, also while it waits for the handlers, and there is a fetcher for each group and broker.
+	unpacking chan struct{}
+}
+
+func newMemory() *memory {
+	return &memory{unpacking: make(chan struct{}, min(max(runtime.GOMAXPROCS(0), 4), 8))}
 }
 
 // buffer holds decompressed records. Its unpacker and its chunks share it.

@@ -21,7 +21,7 @@ func accessTo(member *kgo.Client) clientAccess {
 // client keeps a coordinator that it cannot dial for ever, so the observer replaces a client that
 // has got no answer. It is safe for concurrent use.
 type observer struct {
-	newClient func(...kgo.Opt) (*kgo.Client, error)
+	newClient func() (*kgo.Client, error)
 
 	mu     sync.Mutex
 	client *kgo.Client // nil until the next question

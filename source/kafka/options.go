@@ -11,9 +11,10 @@ import (
 
 // Driver returns the driver for sources of type kafka.
 func Driver() source.Driver {
+	shared := newMemory()
 	return source.Driver{
 		Type:           "kafka",
-		Open:           open,
+		Open:           func(cfg source.Config) (source.Source, error) { return open(cfg, shared) },
 		Options:        func() source.Options { return &options{} },
 		ExampleAddress: "localhost:9092",
 		Prototype:      (*consumer)(nil),

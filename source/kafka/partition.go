@@ -137,6 +137,14 @@ func (p *partition) setEnd(end int64) {
 	p.endSeen = time.Now()
 }
 
+// clearErrors follows a good answer to a fetch. A corrupt batch stays an error until it has been read.
+func (p *partition) clearErrors() {
+	p.locateErr = nil
+	if !errors.Is(p.fetchErr, errCorrupt) {
+		p.fetchErr = nil
+	}
+}
+
 // follower is a replica in our rack, to which the leader has sent us for a while.
 type follower struct {
 	broker int32

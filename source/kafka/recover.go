@@ -143,7 +143,7 @@ func (l *locator) findParting(ctx context.Context, asked epochQuestion) listedOf
 		return listedOffset{log.found, log.err} // retention has deleted all that is in doubt
 	}
 
-	last := fetchTarget{asked.partitionKey, asked.topicID, asked.leader.epoch, asked.next - 1}
+	last := fetchTarget{asked.partitionKey, asked.topicID, asked.leader.epoch, asked.next - 1, partitionBytes}
 	answer, err := l.brokers.fetchOne(ctx, l.broker, last, longPoll)
 	switch {
 	case errors.Is(err, kerr.OffsetOutOfRange):

@@ -56,7 +56,7 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 	}
 	r := &reread{
 		consumer: c, partition: p, each: each, end: int64(end), wait: longPoll,
-		target: fetchTarget{partitionKey: partitionKey{p.Topic, int32(number)}, offset: int64(start)},
+		target: fetchTarget{partitionKey: partitionKey{p.Topic, int32(number)}, offset: int64(start), maxBytes: partitionBytes},
 	}
 
 	for r.target.offset < r.end {
@@ -177,7 +177,7 @@ func (r *reread) unpack(answer *kmsg.FetchResponseTopicPartition) error {
 
 // fetchOne makes one fetch for one partition, on a connection where no long poll stands in the way.
 func (d *directory) fetchOne(ctx context.Context, broker int32, target fetchTarget, wait time.Duration) (*kmsg.FetchResponseTopicPartition, error) {
-	resp, err := d.fetch(ctx, broker, rereading, fetchRequest([]fetchTarget{target}, 1<<20, wait))
+	resp, err := d.fetch(ctx, broker, rereading, newFetchRequest([]fetchTarget{target}, target.maxBytes, wait))
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("broker %d: %w", broker, err)

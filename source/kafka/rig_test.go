@@ -165,11 +165,14 @@ func (r *rig) open(start source.Start, seeds ...string) *reader {
 	return &reader{t: r.T, Recorder: s.(source.Recorder), source: s, ends: map[*source.Assignment]source.Position{}, problems: map[string]error{}}
 }
 
-func (r *reader) run() *reader {
+func (r *reader) run() *reader { return r.runFor(r) }
+
+// runFor takes a receiver that passes its calls on to the reader.
+func (r *reader) runFor(receiver source.Receiver) *reader {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() {
-		if err := r.source.Run(ctx, r); err != nil {
+		if err := r.source.Run(ctx, receiver); err != nil {
 			r.t.Error(err)
 		}
 	})

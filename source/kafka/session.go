@@ -48,13 +48,14 @@ type session struct {
 	workers          sync.WaitGroup
 
 	managerAlarm alarm
-	fetcherCount atomic.Int32
+	fetchMemory  *fetchMemory
 	// groupFailure is why the group could not be joined, and nil once it has been.
 	groupFailure atomic.Pointer[kgo.ErrGroupSession]
 }
 
 func newSession(ctx context.Context, c *consumer, r source.Receiver) (*session, error) {
 	s := &session{consumer: c, receiver: r, table: newPartitionTable(), standing: newStanding(), running: ctx, managerAlarm: newAlarm()}
+	s.fetchMemory = newFetchMemory(c.cfg.BufferBytes)
 	s.handover = &handover{receiver: r, table: s.table, topics: &c.topics}
 	s.working, s.stopWork = context.WithCancel(ctx)
 	clientCtx, cutClient := context.WithCancel(context.WithoutCancel(ctx))

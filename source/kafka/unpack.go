@@ -1,7 +1,6 @@
 package kafka
 
 import (
-	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"chsink/source"
+	"chsink/source/internal/chunks"
 )
 
 // keptOfOversized is how much of a record that is too large to hold gets into
@@ -25,8 +25,12 @@ var (
 
 // unpacker cuts fetched batches into chunks.
 type unpacker struct {
-	memory      *memory
-	partition   *source.Partition
+	memory    *memory
+	partition *source.Partition
+	topic     source.Topic
+	// receiver is nil unless the chunks are delivered to one.
+	receiver source.Receiver
+	// maxMessages is that of the current chunk.
 	maxMessages int
 	maxRecord   int
 	end         int64 // offsets from here on are left out
@@ -43,8 +47,7 @@ type unpacker struct {
 func (c *consumer) newUnpacker(p *source.Partition, from int64) *unpacker {
 	topic := c.topics.settings(p.Topic)
 	return &unpacker{
-		memory: c.memory, partition: p, emitted: from, next: from, end: math.MaxInt64,
-		maxMessages: min(cmp.Or(topic.ChunkMessages, chunkMessages), chunkMessages),
+		memory: c.memory, partition: p, topic: topic, emitted: from, next: from, end: math.MaxInt64,
 		// Past the limit too, so that a dead letter usually has all its bytes.
 		maxRecord: max(2*topic.MaxMessageBytes, 8<<20),
 	}
@@ -98,6 +101,7 @@ func (u *unpacker) flush() error {
 func (u *unpacker) current() *chunk {
 	if u.chunk == nil {
 		u.chunk = u.memory.chunk()
+		u.maxMessages = min(chunks.Messages(u.receiver, &u.topic), chunkMessages)
 	}
 	return u.chunk
 }

@@ -10,6 +10,7 @@ import (
 
 	"chsink/internal/remoting"
 	"chsink/source"
+	"chsink/source/internal/chunks"
 )
 
 const (
@@ -57,17 +58,20 @@ func (p *pulled) deleted(from int64) bool {
 type reading struct {
 	consumer *consumer
 	queueKey
-	group      string
-	topic      *subscription
-	partition  *source.Partition
+	group     string
+	topic     *subscription
+	partition *source.Partition
+	// assignment and receiver are nil unless the chunks are delivered to that.
 	assignment *source.Assignment
+	receiver   source.Receiver
 	// next is the offset to pull, and stop the one before which to end.
 	next, stop int64
 	// emit takes a chunk, and says whether it wants more.
 	emit func(*source.Chunk) bool
 
-	chunk   *source.Chunk // up to next; nil if that has all been emitted
-	headers []source.Header
+	chunk       *source.Chunk // up to next; nil if that has all been emitted
+	maxMessages int           // of that chunk
+	headers     []source.Header
 	// last is the last message that was taken, and trusted the connection on which the log is known to have it.
 	last    landmark
 	trusted connectionID
@@ -136,7 +140,7 @@ func (r *reading) take(p *pulled) (more bool, err error) {
 		r.last = landmark{rec.offset, rec.stored}
 		r.chunk.Size += before - len(rest)
 		r.add(&rec)
-		if (r.chunk.Size >= chunkBytes || len(r.chunk.Messages) == r.topic.ChunkMessages) && !r.flush() {
+		if (r.chunk.Size >= chunkBytes || len(r.chunk.Messages) >= r.maxMessages) && !r.flush() {
 			return false, nil
 		}
 	}
@@ -151,6 +155,7 @@ func (r *reading) skipTo(offset int64) {
 	}
 	if r.chunk == nil {
 		r.chunk = &source.Chunk{Assignment: r.assignment, Start: source.Position(r.next), Release: func() {}}
+		r.maxMessages = chunks.Messages(r.receiver, &r.topic.Topic)
 	}
 	r.next = offset
 	r.chunk.End = source.Position(offset)

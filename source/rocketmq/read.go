@@ -21,7 +21,7 @@ func (c *consumer) read(ctx context.Context, q *queue, a *source.Assignment) {
 	c.mu.Unlock()
 	r := &reading{
 		consumer: c, queueKey: q.queueKey, group: c.cfg.Group, topic: c.topics[q.Topic], partition: a.Partition, assignment: a,
-		next: int64(a.Start), stop: math.MaxInt64, last: last,
+		receiver: c.receiver, next: int64(a.Start), stop: math.MaxInt64, last: last,
 	}
 	r.emit = func(chunk *source.Chunk) bool {
 		r.noteLast(q)

@@ -10,6 +10,7 @@ import (
 
 	"chsink/internal/tubewire"
 	"chsink/source"
+	"chsink/source/internal/chunks"
 )
 
 const (
@@ -75,10 +76,7 @@ func (p *partition) unwanted(m source.Message) bool {
 
 // emit delivers messages, of which the first has the given number.
 func (p *partition) emit(messages []source.Message, number int64) {
-	size := chunkMessages
-	if p.settings.ChunkMessages > 0 {
-		size = min(size, p.settings.ChunkMessages)
-	}
+	size := min(chunks.Messages(p.consumer.receiver, &p.settings), chunkMessages)
 	for run := range slices.Chunk(messages, size) {
 		c := &source.Chunk{Assignment: p.assignment, Start: source.Position(number), End: source.Position(number + int64(len(run))), Release: func() {}}
 		for _, m := range run {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -25,6 +26,10 @@ const (
 	maxCachedTables = 20_000
 	// maxTablesPerQuery bounds the tables of one versionQuery.
 	maxTablesPerQuery = 500
+	// While queries take longer than farAnswer, up to maxSending are under way at once. On a distant
+	// server, each insert would else wait for another's round trip before its own.
+	farAnswer  = 20 * time.Millisecond
+	maxSending = 4
 )
 
 // catalog reads what one server's system tables say about a table.
@@ -41,8 +46,10 @@ type catalog struct {
 	tables map[table.Name]cachedTable
 	// queued are the queries that have not been sent, and that a caller may still join.
 	queued []*versionQuery
-	// sending says that a goroutine runs sendQueued. There is at most one.
-	sending bool
+	// sending counts the goroutines that run sendQueued.
+	sending int
+	// isFar says that the latest query has taken longer than farAnswer.
+	isFar atomic.Bool
 }
 
 type cachedTable struct {
@@ -100,8 +107,8 @@ func (c *catalog) enqueue(name table.Name) (*versionQuery, cachedTable) {
 	query := c.queued[len(c.queued)-1]
 	query.versions[name] = 0
 
-	if !c.sending {
-		c.sending = true
+	if c.sending == 0 || c.sending < maxSending && c.isFar.Load() {
+		c.sending++
 		go c.sendQueued()
 	}
 	return query, c.tables[name]
@@ -111,7 +118,9 @@ func (c *catalog) enqueue(name table.Name) (*versionQuery, cachedTable) {
 // runs under the context of none.
 func (c *catalog) sendQueued() {
 	for query := c.dequeue(); query != nil; query = c.dequeue() {
+		began := time.Now()
 		query.err = c.readVersions(context.Background(), query)
+		c.isFar.Store(query.err == nil && time.Since(began) > farAnswer)
 		close(query.done)
 	}
 }
@@ -121,7 +130,7 @@ func (c *catalog) dequeue() *versionQuery {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if len(c.queued) == 0 {
-		c.sending = false
+		c.sending--
 		return nil
 	}
 

@@ -179,7 +179,7 @@ type httpInsert struct {
 }
 
 // send writes the deadline of an exact insert into its statement.
-func (h httpInsert) send(ctx context.Context, opened time.Time) (duplicate bool, err error) {
+func (h httpInsert) send(ctx context.Context, opened time.Time) (native.Receipt, error) {
 	condition := ""
 	if h.in.Exact {
 		deadline := opened.Add(h.in.timeout())
@@ -193,9 +193,9 @@ func (h httpInsert) send(ctx context.Context, opened time.Time) (duplicate bool,
 		if h.in.Exact && isPastDeadline(failure) {
 			failure.Class = Transient // no row is to blame
 		}
-		return false, failure
+		return native.Receipt{}, failure
 	}
-	return false, nil
+	return native.Receipt{}, nil
 }
 
 func (httpInsert) abandon(context.Context) {}

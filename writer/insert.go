@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"chsink/internal/cluster"
 	"chsink/internal/column"
 	"chsink/internal/decode"
+	"chsink/internal/native"
 )
 
 const (
@@ -34,8 +36,13 @@ type Insert struct {
 	Timeout time.Duration
 	// Exact has the deadline run from the opening of the insert, also over HTTP.
 	Exact bool
+	// Overlap has the table checked while the insert is being opened, which saves a round trip. As
+	// over HTTP, an ALTER can then come between the two, and acts as if it had come after the rows.
+	Overlap bool
 	// Spread gives the table, and its columns, to a server that lacks them.
 	Spread bool
+	// Uploaded, if set, may be called during the sending, once the Blocks are no longer needed.
+	Uploaded func()
 	// Opened, if set, is called by Shard.Insert with the server's time, when the insert is open
 	// and the table is known to match the plan. After an error from it nothing is sent.
 	// Shard.Open does not call it.
@@ -110,6 +117,7 @@ type openInsert struct {
 	asked, granted time.Duration
 	// deadline is no later than the server's, and giveUp is when to stop waiting. Both are by this process's clock.
 	deadline, giveUp time.Time
+	receipt          native.Receipt
 	// report tells the shard how the replica did. It is called once, at the end, so that a
 	// replica which opens inserts and then fails them comes to rest.
 	report func(outcome error)
@@ -127,16 +135,21 @@ func openOn(ctx context.Context, s *server, in Insert) (*openInsert, error) {
 	if err := proveArrival(ctx, s, known, in); err != nil {
 		return nil, s.profile.forgetAfter(err)
 	}
+	// The header shows neither an added column nor a changed DEFAULT, and over input() not even
+	// a changed type. The open insert has pinned its version of the table, so a later look that
+	// finds no change covers it.
+	checkTable := sync.OnceValues(func() (answerer, error) { return s.catalog.confirmSettled(ctx, in.Plan.Table) })
+	if in.Overlap {
+		go checkTable() //nolint:errcheck // the call below gets the same results
+	}
+
 	began := time.Now()
 	pending, err := s.transport.begin(ctx, in, known.forInsert(in))
 	if err != nil {
 		return nil, s.profile.forgetAfter(err)
 	}
 
-	// The header shows neither an added column nor a changed DEFAULT, and over input() not even
-	// a changed type. The open insert has pinned its version of the table, so a later look that
-	// finds no change covers it.
-	by, err := s.catalog.confirmSettled(ctx, in.Plan.Table)
+	by, err := checkTable()
 	if err == nil {
 		err = s.follow(by.identity, known)
 	}
@@ -173,9 +186,9 @@ func (o *openInsert) Send(ctx context.Context) (duplicate bool, err error) {
 	ctx, cancel := context.WithDeadline(ctx, o.giveUp)
 	defer cancel()
 
-	duplicate, err = o.pending.send(ctx, o.Time())
+	o.receipt, err = o.pending.send(ctx, o.Time())
 	o.report(err)
-	return duplicate, o.explainLateness(o.profile.forgetAfter(err))
+	return o.receipt.Duplicate, o.explainLateness(o.profile.forgetAfter(err))
 }
 
 // explainLateness adds the remedy to the error of an insert that has run out of time.
@@ -196,6 +209,8 @@ func (o *openInsert) explainLateness(err error) error {
 	return fmt.Errorf("%w; the insert has not ended within %v, and a batch that has been sent keeps its size, "+
 		"so if this repeats, raise the mapping's insert_timeout", err, o.granted)
 }
+
+func (o *openInsert) WasDelayed() bool { return o.receipt.Delayed }
 
 func (o *openInsert) Abandon(ctx context.Context) {
 	ctx, cancel := context.WithDeadline(ctx, o.giveUp)

@@ -38,6 +38,7 @@ func (t *nativeTransport) begin(ctx context.Context, in Insert, settings request
 		return nil, t.endpoint.explain(err)
 	}
 
+	st.block.Written = in.Uploaded
 	insert := nativeInsert{transport: t, conn: conn, block: st.block}
 	if difference := st.mismatch(header); difference != "" {
 		insert.abandon(ctx)
@@ -158,7 +159,7 @@ type nativeInsert struct {
 	block     native.Block
 }
 
-func (n nativeInsert) send(ctx context.Context, _ time.Time) (duplicate bool, err error) {
+func (n nativeInsert) send(ctx context.Context, _ time.Time) (native.Receipt, error) {
 	return n.finish(ctx, n.block)
 }
 
@@ -167,13 +168,13 @@ func (n nativeInsert) abandon(ctx context.Context) {
 }
 
 // finish ends the insert with a block, and keeps the connection if that succeeds.
-func (n nativeInsert) finish(ctx context.Context, block native.Block) (duplicate bool, err error) {
-	duplicate, err = n.conn.Send(ctx, block)
+func (n nativeInsert) finish(ctx context.Context, block native.Block) (native.Receipt, error) {
+	receipt, err := n.conn.Send(ctx, block)
 	if err != nil {
 		n.conn.Close()
-		return false, n.transport.endpoint.explainSent(err)
+		return receipt, n.transport.endpoint.explainSent(err)
 	}
 
 	n.transport.putIdle(n.conn)
-	return duplicate, nil
+	return receipt, nil
 }

@@ -1,13 +1,16 @@
 package writer
 
 import (
+	"bufio"
 	"cmp"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
 
 	"chsink/internal/cluster"
@@ -43,6 +46,8 @@ type Scratch struct {
 	// trials has that of the table itself first.
 	trials  []trial
 	untried []error
+	// culprits are the expressions that the table itself computes.
+	culprits []culprit
 }
 
 const (
@@ -84,7 +89,7 @@ func (s *Scratch) prepare(ctx context.Context) error {
 	}
 
 	plan := s.in.Plan
-	rows, noRows := s.external(nil)
+	rows, noRows := s.external(nil, nil)
 	w := trialWriter{catalog: s.server.catalog, engine: s.engine}
 	if err := w.writeFor(ctx, plan, rows); err != nil {
 		return err
@@ -97,7 +102,7 @@ func (s *Scratch) prepare(ctx context.Context) error {
 	}
 
 	// A trial that fails without any row says nothing about rows.
-	s.untried = w.untried
+	s.untried, s.culprits = w.untried, w.culprits
 	withoutRows := requestSettings{all: slices.Clone(s.settings.all), early: s.settings.early}
 	withoutRows.set(noEmptyAggregate, "1") // a view may divide by its count
 	for i, t := range w.trials {
@@ -145,7 +150,7 @@ func (*Scratch) Close() {}
 // class is Row, or View if only a view or its target refuses the row. With MemoryEngine, Try
 // returns the rows as JSON.
 func (s *Scratch) Try(ctx context.Context, blocks ...column.Block) (rows []string, refusal *Error, err error) {
-	set, external := s.external(blocks)
+	set, external := s.external(blocks, nil)
 	if external.Block.Rows == 0 {
 		return nil, nil, nil
 	}
@@ -160,6 +165,36 @@ func (s *Scratch) Try(ctx context.Context, blocks ...column.Block) (rows []strin
 		rows, err = s.run(ctx, transportQuery{sql: sql, settings: s.settings, external: external})
 	}
 	return rows, nil, err
+}
+
+// Violations takes a number for each row of the blocks, its owner. It returns the owners of the rows
+// that violate a constraint of the table, with a refusal for each. It may leave some out, as it
+// does all of them if an expression throws, so the other rows must be tried again.
+func (s *Scratch) Violations(ctx context.Context, owners []uint32, blocks ...column.Block) (map[uint32]*Error, error) {
+	_, external := s.external(blocks, owners)
+	violations := map[uint32]*Error{}
+	for _, t := range s.trials {
+		if t.listing == "" {
+			continue
+		}
+		lines, err := s.run(ctx, transportQuery{sql: t.listing, settings: s.settings, external: external})
+		if codeOf(err) != 0 {
+			continue // a Try tells whether that is a row's fault
+		}
+		if err != nil {
+			return nil, err
+		}
+
+		for _, line := range lines {
+			number, text, _ := strings.Cut(line, " ")
+			owner, err := s.parseOwner(number)
+			if err != nil {
+				return nil, err
+			}
+			violations[owner] = &Error{Class: Row, Code: codeViolatedConstraint, Message: shorten(text), address: s.server.address}
+		}
+	}
+	return violations, nil
 }
 
 // runTrial returns the trial's refusal, if it has one.
@@ -236,11 +271,25 @@ func (s *Scratch) ruleOutOneServer(ctx context.Context, query transportQuery, th
 	return nil
 }
 
-// external makes the blocks a table that travels with a query.
-func (s *Scratch) external(blocks []column.Block) (rowSet, *native.External) {
+// external makes the blocks a table that travels with a query. Without owners, all rows have the same.
+func (s *Scratch) external(blocks []column.Block, owners []uint32) (rowSet, *native.External) {
 	st := statementWithoutColumns(s.in.Plan, blocks)
 	rows := externalRows(st)
-	return rows, &native.External{Name: externalName, Block: st.block}
+
+	ownerBytes := make([]byte, 4*st.block.Rows)
+	for i, owner := range owners {
+		binary.LittleEndian.PutUint32(ownerBytes[4*i:], owner)
+	}
+	block := st.block
+	block.Columns = append(block.Columns, native.Column{Name: rows.owner, Type: proto.ColumnTypeUInt32})
+	block.Write = func(w *bufio.Writer, i int) {
+		if i < len(st.block.Columns) {
+			st.block.Write(w, i)
+		} else {
+			_, _ = w.Write(ownerBytes) // an error stays in w until its Flush
+		}
+	}
+	return rows, &native.External{Name: externalName, Block: block}
 }
 
 func (s *Scratch) run(ctx context.Context, query transportQuery) ([]string, error) {

@@ -2,10 +2,12 @@ package writer
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"chsink/internal/cluster"
+	"chsink/internal/column"
 	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
 )
@@ -103,6 +105,11 @@ func (c refusalCase) run(f *fixture) {
 	if err != nil || refusal == nil || refusal.Class != c.class || !strings.Contains(refusal.Message, c.reason) {
 		f.Errorf("the bad row gave %v, %v", refusal, err)
 	}
+	expectViolator(f, scratch, refusal, good, bad)
+	alike, err := scratch.Alike(f.Context(), bad.Blocks[0], []uint32{3, 4}, good.Blocks[0], bad.Blocks[0])
+	if slices.Contains(alike, 3) || err != nil {
+		f.Errorf("the good row is like the bad one: %v, %v", alike, err)
+	}
 	f.db.Expect("SELECT count() FROM t", "0")
 
 	if _, err := f.shard.Insert(f.Context(), good); err != nil {
@@ -110,6 +117,59 @@ func (c refusalCase) run(f *fixture) {
 	}
 	if _, err := f.shard.Insert(f.Context(), bad); ClassOf(err) != c.class {
 		f.Errorf("for the bad row, the table itself gave %v", err)
+	}
+}
+
+func TestAlikeRowsAreThoseThatGiveAnExpressionTheSameInputs(t *testing.T) {
+	const key = ") ENGINE = MergeTree ORDER BY id"
+	for definition, c := range map[string]struct {
+		// The first message is the sample, and each of the others is owned by its index.
+		messages []string
+		want     string
+	}{
+		"n UInt8 MATERIALIZED toUInt8(s)" + key:                       {[]string{`{"s":"x"}`, `{"id":1,"s":"x"}`, `{"s":"y"}`, `{"s":"1"}`, `[{"s":"1"},{"s":"x"}]`}, "[1 4]"},
+		"n Int32 MATERIALIZED intDiv(1, id % 10 - 7)" + key:           {[]string{`{"id":7}`, `{"id":17}`, `{"id":18}`}, "[1]"},
+		"n Int32 MATERIALIZED intDiv(id, toInt8(s))" + key:            {[]string{`{"id":1,"s":"x"}`, `{"id":1,"s":"x"}`, `{"id":1,"s":"1"}`}, "[1]"},
+		"n UInt8 DEFAULT toUInt8(s)" + key:                            {[]string{`{"s":"x"}`, `{"s":"x"}`, `{"s":"x","n":1}`}, "[1]"},
+		"n UInt8 MATERIALIZED if(id = 0, toUInt8(s), 0)" + key:        {[]string{`{"s":"x"}`, `{"s":"x"}`, `{"id":1,"s":"x"}`}, "[1]"},
+		"n UInt8 MATERIALIZED throwIf(s = 'x' AND rand() >= 0)" + key: {[]string{`{"s":"x"}`, `{"s":"x"}`}, "[]"},
+		"n UInt8) ENGINE = MergeTree ORDER BY (id, toUInt8(s))":       {[]string{`{"s":"x"}`, `{"id":1,"s":"x"}`, `{"s":"1"}`}, "[1]"},
+	} {
+		t.Run(definition, func(t *testing.T) {
+			overBothProtocols(t, func(f *fixture) {
+				f.db.Query("CREATE TABLE t (id Int32, s String, " + definition)
+				var owners []uint32
+				var blocks []column.Block
+				for i, message := range c.messages {
+					block := f.insertOf("t", message).Blocks[0]
+					blocks = append(blocks, block)
+					owners = append(owners, slices.Repeat([]uint32{uint32(i)}, block.Rows)...)
+				}
+
+				scratch, err := f.shard.Scratch(f.Context(), Insert{Plan: f.plan("t")}, MergeTreeEngine)
+				testenv.Check(f, err)
+				alike, err := scratch.Alike(f.Context(), blocks[0], owners[1:], blocks[1:]...)
+				slices.Sort(alike)
+				if fmt.Sprint(alike) != c.want || err != nil {
+					f.Errorf("got %v, %v; want %s", alike, err, c.want)
+				}
+			})
+		})
+	}
+}
+
+// expectViolator expects the owner of the bad row to be named if its refusal is a constraint's, and else nobody.
+func expectViolator(f *fixture, scratch *Scratch, refusal *Error, good, bad Insert) {
+	f.Helper()
+	violations, err := scratch.Violations(f.Context(), []uint32{3, 70_000, 5}, good.Blocks[0], bad.Blocks[0], good.Blocks[0])
+	testenv.Check(f, err)
+
+	want := map[uint32]*Error{}
+	if refusal != nil && ViolatesConstraint(refusal) {
+		want[70_000] = refusal
+	}
+	if fmt.Sprint(violations) != fmt.Sprint(want) {
+		f.Errorf("the violations are %v, want %v", violations, want)
 	}
 }
 
@@ -142,6 +202,7 @@ func TestScratchFollowsADistributedTable(t *testing.T) {
 		if err != nil || refusal == nil || refusal.Class != Row || !strings.Contains(refusal.Message, want) {
 			t.Errorf("%s gave %v, %v", message, refusal, err)
 		}
+		expectViolator(f, scratch, refusal, f.insertOf("t", `{"id":1}`), f.insertOf("t", message))
 	}
 }
 

@@ -66,7 +66,7 @@ type transport interface {
 type pendingInsert interface {
 	// send sends the rows. opened is a reading of the server's time since begin, from which
 	// the deadline runs if the protocol has not started it.
-	send(ctx context.Context, opened time.Time) (duplicate bool, err error)
+	send(ctx context.Context, opened time.Time) (native.Receipt, error)
 	abandon(ctx context.Context)
 }
 

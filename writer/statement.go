@@ -142,7 +142,7 @@ func (s *statement) buildOverInput(presences []presence, condition string) {
 func (s *statement) addInputs(presences []presence) (aliases []string) {
 	t := s.plan.Table
 	prefix := sqltext.UnusedPrefix(t)
-	addInput := func(source int) string { return s.addColumn(source, prefix+strconv.Itoa(source)) }
+	addInput := func(source int) string { return s.addColumn(source, inputName(prefix, source)) }
 
 	for i, c := range s.plan.Columns {
 		var value string
@@ -157,6 +157,9 @@ func (s *statement) addInputs(presences []presence) (aliases []string) {
 	}
 	return aliases
 }
+
+// inputName names a column of the plan's schema in a block that is selected from.
+func inputName(prefix string, source int) string { return prefix + strconv.Itoa(source) }
 
 // structureOf lists a block's columns with their types.
 func structureOf(block native.Block) string {

@@ -27,6 +27,9 @@ const (
 
 type trial struct {
 	sql string
+	// listing names the owners of all rows that violate a constraint. It is empty if the table
+	// has none, or the rows have lost their owners in a view.
+	listing string
 	// subject is what it tries, for people.
 	subject string
 	// view is the last view on the rows' way to that, if there is one.
@@ -42,6 +45,10 @@ type rowSet struct {
 	// given are the columns that come from a query, and not from their defaults.
 	given []string
 	way   trialWay
+	// owner is the column of from that has each row's owner, or "".
+	owner string
+	// flags has the column of from that says whether a row has a value, for each column whose DEFAULT only some rows take.
+	flags map[string]string
 }
 
 // trialWay is how rows have come to a table.
@@ -55,14 +62,19 @@ type trialWay struct {
 // externalRows are the rows of a statement's block. It adds the block's columns.
 func externalRows(st *statement) rowSet {
 	presences := make([]presence, len(st.plan.Columns))
+	t := st.plan.Table
+	prefix, flags := sqltext.UnusedPrefix(t), map[string]string{}
 	for i, c := range st.plan.Columns {
 		if c.Flag >= 0 {
 			presences[i] = inSomeRows
+			flags[c.Name] = table.Identifier(inputName(prefix, c.Flag))
 		}
 	}
-	t := st.plan.Table
-	return rowSet{table: t, aliases: append(st.addInputs(presences), computedAliases(t)...), from: externalName}
+	return rowSet{table: t, aliases: append(st.addInputs(presences), computedAliases(t)...), from: externalName, owner: ownerColumn(t), flags: flags}
 }
+
+// ownerColumn names the column that tells whose each row is. The table has none of that name.
+func ownerColumn(t *table.Table) string { return sqltext.UnusedPrefix(t) + "owner" }
 
 func (r rowSet) selecting(values string) string {
 	return fmt.Sprintf("WITH %s SELECT %s FROM %s", strings.Join(r.aliases, ", "), values, r.from)
@@ -87,21 +99,34 @@ func (r rowSet) readable() string { return r.selecting(r.columnsExcept("EPHEMERA
 
 // verdict is the trial of the table's columns and constraints, and of some more expressions.
 func (r rowSet) verdict(constraints []sqltext.Constraint, expressions []string) string {
-	violation := "''"
-	if len(constraints) > 0 {
-		var cases []string
-		for _, c := range constraints {
-			cases = append(cases, fmt.Sprintf("ifNull(%s, 0) != 1, %s", sqltext.OverAliases(c.Expression, r.table), r.violationOf(c)))
-		}
-		violation = fmt.Sprintf("multiIf(%s, '')", strings.Join(cases, ", "))
-	}
-
 	evaluated := r.columnsExcept("EPHEMERAL", "ALIAS")
 	for _, expression := range expressions {
 		evaluated += ", " + sqltext.OverAliases(expression, r.table)
 	}
 	// The server drops what a query does not use, except the arguments of ignore.
-	return r.selecting(fmt.Sprintf("CAST(max(%s), 'String')", violation)) + fmt.Sprintf(" HAVING max(ignore(%s)) = 0", evaluated)
+	return r.selecting(fmt.Sprintf("CAST(max(%s), 'String')", r.violation(constraints))) + fmt.Sprintf(" HAVING max(ignore(%s)) = 0", evaluated)
+}
+
+// listing is a query for each owner whose rows violate a constraint: its number, a space, and the text.
+func (r rowSet) listing(constraints []sqltext.Constraint) string {
+	if r.owner == "" || len(constraints) == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("CAST(max(%s), 'String')", r.violation(constraints))
+	owner := table.Identifier(r.owner)
+	return r.selecting(fmt.Sprintf("concat(toString(%s), ' ', %s)", owner, text)) + fmt.Sprintf(" GROUP BY %s HAVING %s != ''", owner, text)
+}
+
+// violation is an expression for the text of the first constraint that a row violates, or "".
+func (r rowSet) violation(constraints []sqltext.Constraint) string {
+	if len(constraints) == 0 {
+		return "''"
+	}
+	var cases []string
+	for _, c := range constraints {
+		cases = append(cases, fmt.Sprintf("ifNull(%s, 0) != 1, %s", sqltext.OverAliases(c.Expression, r.table), r.violationOf(c)))
+	}
+	return fmt.Sprintf("multiIf(%s, '')", strings.Join(cases, ", "))
 }
 
 // violationOf is an expression for the text that names a constraint and the values that it looks at.
@@ -119,14 +144,37 @@ func (r rowSet) violationOf(c sqltext.Constraint) string {
 	return "concat(" + strings.Join(parts, ", ") + ")"
 }
 
-// into gives the rows of a query to a table, which fills the columns that are not among the outputs.
-func into(t *table.Table, query string, outputs []string, way trialWay) rowSet {
+// handover is rows on their way to the next table.
+type handover struct {
+	query   string
+	outputs []string
+	// owner is the query's column that has each row's owner, or "".
+	owner string
+	way   trialWay
+}
+
+// passedOn is the rows as a table gives them to the one that stores them.
+func (r rowSet) passedOn() handover {
+	h := handover{query: r.readable(), owner: r.owner, way: r.way}
+	for _, c := range r.table.Columns {
+		if c.Kind != "EPHEMERAL" {
+			h.outputs = append(h.outputs, c.Name)
+		}
+	}
+	if r.owner != "" {
+		h.query = r.selecting(r.columnsExcept("EPHEMERAL") + ", " + table.Identifier(r.owner))
+	}
+	return h
+}
+
+// into gives the rows to a table, which fills the columns that are not among the outputs.
+func (h handover) into(t *table.Table) rowSet {
 	prefix := sqltext.UnusedPrefix(t)
 	renamed := []string{"1 AS " + prefix} // a query needs a column
 	var aliases []string
 	for i, c := range t.Columns {
 		name, value := table.Identifier(c.Name), sqltext.DefaultOf(t, c)
-		if slices.Contains(outputs, c.Name) && !c.Computed() {
+		if slices.Contains(h.outputs, c.Name) && !c.Computed() {
 			input := fmt.Sprint(prefix, i)
 			renamed = append(renamed, name+" AS "+input)
 			value = fmt.Sprintf("CAST(%s, %s)", input, table.Literal(c.Type))
@@ -134,9 +182,15 @@ func into(t *table.Table, query string, outputs []string, way trialWay) rowSet {
 		aliases = append(aliases, value+" AS "+name)
 	}
 
+	rows := rowSet{table: t, aliases: aliases, given: h.outputs, way: h.way}
+	if h.owner != "" {
+		rows.owner = ownerColumn(t)
+		renamed = append(renamed, table.Identifier(h.owner)+" AS "+table.Identifier(rows.owner))
+	}
+
 	// The limit keeps the server from moving a later view's filter into this query, where it would meet other rows.
-	from := fmt.Sprintf("(SELECT %s FROM (%s) LIMIT %d)", strings.Join(renamed, ", "), query, math.MaxInt64)
-	return rowSet{table: t, aliases: aliases, from: from, given: outputs, way: way}
+	rows.from = fmt.Sprintf("(SELECT %s FROM (%s) LIMIT %d)", strings.Join(renamed, ", "), h.query, math.MaxInt64)
+	return rows
 }
 
 // trialWriter follows rows through the tables of one server, and writes a trial for each. It
@@ -145,7 +199,8 @@ type trialWriter struct {
 	catalog *catalog
 	engine  Engine
 
-	trials []trial
+	trials   []trial
+	culprits []culprit
 	// untried says which tables could not be read, and why.
 	untried []error
 }
@@ -172,7 +227,12 @@ func (w *trialWriter) addTable(ctx context.Context, d *sqltext.Definition, rows 
 		rules = sqltext.Rules{Constraints: rules.Constraints}
 	}
 	constraints := slices.Concat(rules.Constraints, sqltext.NestedConstraints(rows.table, rows.given))
-	w.trials = append(w.trials, trial{sql: rows.verdict(constraints, rules.Expressions), subject: "table " + d.Name.String(), view: rows.way.view})
+	w.trials = append(w.trials, trial{
+		sql: rows.verdict(constraints, rules.Expressions), listing: rows.listing(constraints), subject: "table " + d.Name.String(), view: rows.way.view,
+	})
+	if rows.owner != "" {
+		w.culprits = append(w.culprits, rows.culprits(rules)...)
+	}
 	if d.Engine == "Buffer" {
 		w.untried = withErrors(w.untried, fmt.Errorf("%s passes its rows on later, when the insert has succeeded", d.Name))
 	}
@@ -182,13 +242,7 @@ func (w *trialWriter) addTable(ctx context.Context, d *sqltext.Definition, rows 
 	}
 
 	if next, passesOn := d.PassesRowsTo(); passesOn {
-		outputs := make([]string, len(rows.table.Columns))
-		for i, c := range rows.table.Columns {
-			if c.Kind != "EPHEMERAL" {
-				outputs[i] = c.Name
-			}
-		}
-		if err := w.addTarget(ctx, next, rows.readable(), outputs, rows.way); err != nil {
+		if err := w.addTarget(ctx, next, rows.passedOn()); err != nil {
 			return err
 		}
 	}
@@ -219,16 +273,16 @@ func (w *trialWriter) addView(ctx context.Context, name table.Name, rows rowSet)
 	}
 
 	way := trialWay{view: name, written: append(slices.Clip(rows.way.written), rows.table.Name)}
-	return w.addTarget(ctx, d.ViewTarget(), d.QueryOver(rows.table.Name, rows.readable()), d.Outputs(view, rows.table), way)
+	return w.addTarget(ctx, d.ViewTarget(), handover{query: d.QueryOver(rows.table.Name, rows.readable()), outputs: d.Outputs(view, rows.table), way: way})
 }
 
 // addTarget adds the table that gets the rows of a query.
-func (w *trialWriter) addTarget(ctx context.Context, name table.Name, query string, outputs []string, way trialWay) error {
+func (w *trialWriter) addTarget(ctx context.Context, name table.Name, rows handover) error {
 	d, t, err := w.read(ctx, name)
 	if err != nil || d == nil {
 		return err
 	}
-	return w.addTable(ctx, d, into(t, query, outputs, way))
+	return w.addTable(ctx, d, rows.into(t))
 }
 
 // read returns nothing, and no error, for a table that the user cannot see.

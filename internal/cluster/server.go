@@ -49,6 +49,9 @@ type OpenInsert interface {
 	// Send sends the rows, and reports whether the server had already seen some of them under
 	// the same token. After an error any part of them may have been written.
 	Send(ctx context.Context) (duplicate bool, err error)
+	// WasDelayed reports, after Send, whether the server has held the insert back because it has
+	// too many parts. Only the native protocol tells.
+	WasDelayed() bool
 	// Abandon ends the insert without rows.
 	Abandon(ctx context.Context)
 }

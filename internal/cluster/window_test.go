@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"chsink/internal/table"
 )
@@ -19,6 +20,23 @@ func TestCheckWindow(t *testing.T) {
 	} {
 		if got := CheckWindow(table.Name{Database: "d", Table: "t"}, c.window, c.replicated); fmt.Sprint(got) != c.want {
 			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}
+
+func TestWindowTimeMustCoverALongerInsertTimeout(t *testing.T) {
+	for _, c := range []struct {
+		windowTime, timeout time.Duration
+		fails               bool
+	}{
+		{0, time.Hour, false},
+		{LeastWindowTime, DefaultInsertTimeout, false},
+		{6 * time.Minute, 5 * time.Minute, false},
+		{time.Hour, time.Hour, true},
+	} {
+		err := Target{WindowTime: c.windowTime}.CheckTimeout(c.timeout)
+		if (err != nil) != c.fails {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

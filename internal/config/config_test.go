@@ -58,7 +58,7 @@ func TestDefaults(t *testing.T) {
 	want := Mapping{
 		Name: "orders", Topic: "orders", Topics: []string{"orders"}, Database: "default", Table: "orders", Source: "main", Group: "chsink",
 		Format: "json", Delivery: AtLeastOnce, OnViewError: WaitForView, MaxMessageBytes: 16 * MiB, DeadLetters: DeadLetters{Table: "sink_dead_letters"},
-		Batch: Batch{200_000, 32 * MiB, time.Second}, Retry: Retry{100 * time.Millisecond, 10 * time.Second, 3},
+		Batch: Batch{200_000, 32 * MiB, time.Second}, Retry: Retry{100 * time.Millisecond, 10 * time.Second, 3}, InsertTimeout: time.Minute,
 	}
 	if !reflect.DeepEqual(*c.Mappings[0], want) {
 		t.Errorf("got %+v", *c.Mappings[0])
@@ -110,6 +110,7 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		minimal + "    group: ${CHSINK_UNSET}\n":                  ":8: mappings[0].group: the variable CHSINK_UNSET is not set",
 		minimal + "    delivery: once\n":                          `:8: mappings[0].delivery: "once" is not supported; use at_least_once or exactly_once or best_effort`,
 		minimal + "    batch: {rows: 0}\n":                        ":8: mappings[0].batch.rows: must be from 1 to 1000000",
+		minimal + "    insert_timeout: 2h\n":                      ":8: mappings[0].insert_timeout: must be from 1s to 1h",
 		minimal + "    batch: {bytes: 1GiB}\n":                    ":8: mappings[0].batch.bytes: 1024MiB needs a memory_limit of at least 4096MiB",
 		minimal + "    start_from: yesterday\n":                   `:8: mappings[0].start_from: "yesterday" is not earliest, latest or a time`,
 		minimal + "    source: mian\n":                            `:8: mappings[0].source: there is no source "mian"; did you mean "main"?`,

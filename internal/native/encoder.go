@@ -20,6 +20,8 @@ type Block struct {
 	Rows    int
 	// Write writes column i in the native format.
 	Write func(w *bufio.Writer, i int)
+	// Written, if set, is called by Conn.Send after the last call of Write, before it waits for the answer.
+	Written func()
 }
 
 // WriteFormat writes a text and then a block in the Native format, as HTTP takes them. Both are

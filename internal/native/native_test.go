@@ -244,8 +244,8 @@ func TestInsertsShareAConnectionAndReportDuplicates(t *testing.T) {
 			if header, err := conn.Open(t.Context(), "INSERT", settings); !slices.Equal(header, block.Columns) || err != nil {
 				t.Fatalf("%v: the header is %v, %v", method, header, err)
 			}
-			if duplicate, err := conn.Send(t.Context(), block); duplicate != insert.duplicate || err != nil {
-				t.Fatalf("%v: after %s duplicate is %v, %v", method, insert.event, duplicate, err)
+			if receipt, err := conn.Send(t.Context(), block); receipt.Duplicate != insert.duplicate || err != nil {
+				t.Fatalf("%v: after %s duplicate is %v, %v", method, insert.event, receipt, err)
 			}
 		}
 	}

@@ -32,11 +32,10 @@ func (c *Conn) Open(ctx context.Context, sql string, settings []Setting) (header
 	return columns, err
 }
 
-// Send ends the insert with one block; an empty Block abandons it. duplicate
-// reports that the server had already seen some of it under the same token.
-func (c *Conn) Send(ctx context.Context, block Block) (duplicate bool, err error) {
+// Send ends the insert with one block; an empty Block abandons it.
+func (c *Conn) Send(ctx context.Context, block Block) (Receipt, error) {
 	var r reply
-	err = c.exchange(ctx, func() error {
+	err := c.exchange(ctx, func() error {
 		if block.Rows > 0 {
 			c.out.writeData("", block, c.version)
 		}
@@ -44,10 +43,16 @@ func (c *Conn) Send(ctx context.Context, block Block) (duplicate bool, err error
 		if err := c.out.flush(); err != nil {
 			return c.explainFailedWrite(err)
 		}
+		if block.Written != nil {
+			block.Written()
+		}
 
 		return c.readToEnd(&r)
 	})
-	return r.duplicate && err == nil, err
+	if err != nil {
+		return Receipt{}, err
+	}
+	return r.receipt, nil
 }
 
 // explainFailedWrite closes the connection. It returns the server's exception if that came before

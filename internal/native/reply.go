@@ -8,16 +8,27 @@ import (
 	"github.com/ClickHouse/ch-go/proto"
 )
 
-// duplicateEvent is the profile event of a block that was dropped for its token. The server
-// lists only the events that have occurred.
-const duplicateEvent = "DuplicatedInsertedBlocks"
+// The profile events of a block that was dropped for its token, and of an insert that was held
+// back for too many parts. The server lists only the events that have occurred.
+const (
+	duplicateEvent = "DuplicatedInsertedBlocks"
+	delayEvent     = "DelayedInserts"
+)
+
+// Receipt is what the server has said of an insert that has succeeded.
+type Receipt struct {
+	// Duplicate says that it had already seen some of the block under the same token.
+	Duplicate bool
+	// Delayed says that it has held the insert back, as its merges do not keep up.
+	Delayed bool
+}
 
 // reply is what has been read of the server's answer to a query.
 type reply struct {
 	// result receives each block of data. It is nil if none with columns is expected.
-	result    proto.Result
-	ended     bool
-	duplicate bool
+	result  proto.Result
+	ended   bool
+	receipt Receipt
 }
 
 // readToEnd reads packets until the query has ended.
@@ -85,8 +96,11 @@ func (c *Conn) readEvents(r *reply) error {
 	}
 
 	for i := range events.Name.Rows() {
-		if string(events.Name.RowBytes(i)) == duplicateEvent {
-			r.duplicate = true
+		switch string(events.Name.RowBytes(i)) {
+		case duplicateEvent:
+			r.receipt.Duplicate = true
+		case delayEvent:
+			r.receipt.Delayed = true
 		}
 	}
 	return nil

@@ -40,6 +40,7 @@ type ClickHouse struct {
 	// framed has the rows that one scratch has refused in two outages of a view, with a working
 	// view in between. Nothing tells those from rows that are at fault.
 	framed map[uint64]bool
+	trials int
 }
 
 // server is one replica of a shard.
@@ -110,6 +111,9 @@ func (c *ClickHouse) SetViewThrows(name string, throws bool) {
 		data[name].viewThrows = throws
 	}
 }
+
+// Trials counts the round trips of scratches, but for those that have found a table's rows all good.
+func (c *ClickHouse) Trials() int { return c.trials }
 
 // Stop takes all servers down.
 func (c *ClickHouse) Stop() {

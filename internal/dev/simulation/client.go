@@ -251,6 +251,7 @@ func (s scratch) Try(ctx context.Context, blocks ...column.Block) ([]string, *wr
 	}
 
 	refusal, err := ask(ctx, s.shard.via, s.shard.query("try "+name), func() (*writer.Error, error) {
+		s.shard.model.trials++
 		server, err := s.shard.anyServer()
 		if err != nil {
 			return nil, err
@@ -262,6 +263,28 @@ func (s scratch) Try(ctx context.Context, blocks ...column.Block) ([]string, *wr
 		return server.data[name].checkView(rows), nil
 	})
 	return nil, refusal, err
+}
+
+func (s scratch) Violations(ctx context.Context, owners []uint32, blocks ...column.Block) (map[uint32]*writer.Error, error) {
+	rows := readRows(s.plan, blocks)
+	return ask(ctx, s.shard.via, s.shard.query("violations "+s.plan.Table.Name.Table), func() (map[uint32]*writer.Error, error) {
+		s.shard.model.trials++
+		if _, err := s.shard.anyServer(); err != nil {
+			return nil, err
+		}
+		violations := map[uint32]*writer.Error{}
+		for i, owner := range owners {
+			if violation := checkConstraint(rows[i : i+1]); violation != nil {
+				violations[owner] = violation
+			}
+		}
+		return violations, nil
+	})
+}
+
+// Alike finds none, as the model's tables have no expression that throws.
+func (scratch) Alike(context.Context, column.Block, []uint32, ...column.Block) ([]uint32, error) {
+	return nil, nil
 }
 
 func (s scratch) noteOutage(t *storage, rows []Row) {
@@ -291,11 +314,17 @@ func (o *openInsert) Timeout() time.Duration { return o.connection.timeout }
 
 func (o *openInsert) Server() cluster.Identity { return o.connection.identity }
 
+func (o *openInsert) WasDelayed() bool { return false }
+
 func (o *openInsert) Abandon(context.Context) {}
 
 func (o *openInsert) Send(ctx context.Context) (bool, error) {
 	name, token := o.insert.Plan.Table.Name.Table, o.insert.Token
 	rows := readRows(o.insert.Plan, o.insert.Blocks)
+
+	if o.insert.Uploaded != nil && !o.shard.overHTTP {
+		o.insert.Uploaded()
+	}
 
 	// A token starts with a hash of a random nonce, which must not reach the trace.
 	suffix := token[min(len(token), len("chsink-")+32):]

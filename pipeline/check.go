@@ -22,6 +22,10 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 		fmt.Fprintf(out, "clickhouse %s\n", probe.Address)
 		printer.print(inspect.CheckLogin(probe, s.config.ClickHouse.Username))
 	}
+	if shortage := s.memoryShortage(); shortage != "" {
+		fmt.Fprintln(out, "\nmemory")
+		printer.print(inspect.Finding{Level: inspect.Warning, Text: shortage})
+	}
 	for _, m := range s.mappings {
 		fmt.Fprintf(out, "\nmapping %s\n", m.config.Name)
 		m.forCommands(s.config).Check(ctx, printer.print)

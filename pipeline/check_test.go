@@ -3,6 +3,7 @@ package pipeline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -47,4 +48,22 @@ func TestCheckWarnsOfForeignMembersAndPasses(t *testing.T) {
 	check(roster{members: []string{"connect-1", "connect-2"}},
 		"WARNING  group g still has members of another program: connect-1, connect-2; stop that consumer", "\n1 warning(s)")
 	check(roster{err: errAway}, "unverified group g: cannot tell", errAway.Error())
+}
+
+func TestCheckNamesTheMemoryThatManyGroupsNeed(t *testing.T) {
+	f := newFixture(t)
+	f.db.Query("CREATE TABLE t (id UInt64) ENGINE = MergeTree ORDER BY id")
+	f.options.Drivers = []source.Driver{{Type: "kafka", Open: func(source.Config) (source.Source, error) { return &scriptedSource{}, nil }}}
+	text := "memory_limit: 64MiB\nmappings:\n"
+	for i := range 9 {
+		text += fmt.Sprintf("  - {name: m%d, group: g%[1]d, topic: orders, table: t}\n", i)
+	}
+	p, err := f.load(text)
+	testenv.Check(t, err)
+
+	var out strings.Builder
+	err = p.Check(t.Context(), &out)
+	if err != nil || !strings.Contains(out.String(), "WARNING  9 consumer groups need a memory_limit of 66MiB") {
+		t.Errorf("got %v and:\n%s", err, &out)
+	}
 }

@@ -122,10 +122,10 @@ func newPipeline(from origin, options Options, world outside) (*Pipeline, error)
 
 	p := &Pipeline{started: time.Now()}
 	level := &slog.LevelVar{}
+	budget := flow.NewBudget(cmp.Or(world.budgetBytes, int(cfg.MemoryLimit)))
 	p.shared = &shared{
 		options: options, outside: world, log: options.Logger,
-		budget: flow.NewBudget(cmp.Or(world.budgetBytes, int(cfg.MemoryLimit))),
-		pool:   flow.NewPool(cfg.Handlers), metrics: admin.NewMetrics(),
+		budget: budget, pool: flow.NewPool(cfg.Handlers, budget), metrics: admin.NewMetrics(),
 	}
 	if options.Logger == nil {
 		p.shared.log = newLogger(cfg.Log.Format, level)

@@ -79,6 +79,13 @@ func (r *receiver) Room(topic string) (bool, <-chan struct{}) {
 	return false, nil
 }
 
+func (r *receiver) ChunkMessages(topic string) int {
+	if worker := r.workerOf(topic); worker != nil {
+		return worker.ChunkMessages()
+	}
+	return 1
+}
+
 func (r *receiver) Deliver(c *source.Chunk) { r.workerOf(c.Assignment.Partition.Topic).Deliver(c) }
 
 func (r *receiver) Lost(a *source.Assignment, from, to source.Position) bool {

@@ -13,6 +13,7 @@ import (
 
 	"chsink/internal/admin"
 	"chsink/internal/config"
+	"chsink/internal/flow"
 	"chsink/internal/problem"
 	"chsink/internal/spelling"
 	"chsink/internal/store"
@@ -180,4 +181,15 @@ func preflight(ctx context.Context, mappings []*mapping) error {
 	}
 	_ = checks.Wait() // no check returns an error
 	return errors.Join(misfits...)
+}
+
+// memoryShortage says why memory_limit may not hold, or is empty. It is no error, as such
+// configurations have always run.
+func (s *setup) memoryShortage() string {
+	needed := config.Size(flow.NeededFor(len(s.groups)))
+	if needed <= s.config.MemoryLimit {
+		return ""
+	}
+	return fmt.Sprintf("%d consumer groups need a memory_limit of %v, and the process may take that much; raise the limit, or let mappings share a group",
+		len(s.groups), needed)
 }

@@ -110,6 +110,7 @@ func simulate(t *testing.T, seed uint64) (result simulation.Result) {
 type totals struct {
 	mu                     sync.Mutex
 	runs, faults, messages int
+	sideBySide             int
 	struck                 map[string]int
 	counts                 status.Counts
 }
@@ -129,6 +130,7 @@ func (t *totals) add(result simulation.Result) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.messages += result.Messages
+	t.sideBySide += result.SideBySide
 	t.counts.Add(result.Counts)
 	for name, count := range result.Struck {
 		t.struck[name] += count
@@ -157,7 +159,8 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	runners.Wait()
-	t.Logf("%d faults in %d runs with %d messages\nfaults: %v\ncounts: %+v", sum.faults, sum.runs, sum.messages, sum.struck, sum.counts)
+	t.Logf("%d faults in %d runs with %d messages, and %d inserts side by side\nfaults: %v\ncounts: %+v",
+		sum.faults, sum.runs, sum.messages, sum.sideBySide, sum.struck, sum.counts)
 
 	// A simulation that no longer reaches a fault or a remedy would pass without a word.
 	if wanted < 10_000 || t.Failed() {
@@ -167,6 +170,9 @@ func TestSimulation(t *testing.T) {
 		if sum.struck[name] == 0 {
 			t.Errorf("no fault of the kind %q has struck", name)
 		}
+	}
+	if sum.sideBySide == 0 {
+		t.Error("no topic has had two batches under way")
 	}
 	c := sum.counts
 	if min(c.Replays, c.Repaired, c.PossibleDuplicates, c.Lost, c.DeadLetters, c.Filtered, c.Retries) == 0 {

@@ -49,12 +49,20 @@ func (s *supervisor) adopt(next *setup) {
 	for _, m := range next.mappings {
 		s.shared.metrics.Add(m.metricName)
 	}
+	s.shared.budget.SetGroups(len(next.groups))
 	s.setup.Store(next)
+}
+
+func (s *supervisor) warnOfMemory() {
+	if shortage := s.current().memoryShortage(); shortage != "" {
+		s.shared.log.Warn(shortage)
+	}
 }
 
 // run returns when the reading has ended and all groups are drained. It calls fail if a source
 // of the first setup stops by itself.
 func (s *supervisor) run(life lifetime, hangups <-chan os.Signal, fail func(error)) {
+	s.warnOfMemory()
 	first := s.current()
 	for _, g := range first.groups {
 		g.start(life, first.mappingsOf(g), fail)
@@ -110,6 +118,7 @@ func (s *supervisor) loadAndApply(life lifetime) error {
 		return err
 	}
 	s.shared.log.Info("reloaded the configuration", "mappings", len(cfg.Mappings), "new_or_changed", fresh)
+	s.warnOfMemory()
 	return nil
 }
 

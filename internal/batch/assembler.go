@@ -25,10 +25,11 @@ type Fragment struct {
 	// Chunk is set then too, if it must be kept until it is confirmed.
 	Chunk *source.Chunk
 
-	number     uint64
-	track      *Track
-	start, end source.Position
-	oldest     time.Time
+	number       uint64
+	track        *Track
+	start, end   source.Position
+	oldest       time.Time
+	messageBytes int
 }
 
 // Size is the memory that a decoded fragment holds.
@@ -54,7 +55,15 @@ type Assembler struct {
 	maxBytes int
 	// maxSpans is the most partitions of a sealed batch. It is 0 until an intent has been too long.
 	maxSpans int
-	lanes    lanes
+	// paceRows is about how many rows the tables take in good time, or 0 if that is not known to be few.
+	paceRows int
+	// isSlow says that they have shown themselves to be slow.
+	isSlow bool
+
+	roads roads
+	isFar bool
+	// watched are the roads that are wide or may become so, and changing those of them that must become idle for that.
+	watched, changing map[*road]bool
 
 	// issued counts the fragments that have been begun, and joined those that are in a batch.
 	issued, joined uint64
@@ -75,14 +84,14 @@ type Assembler struct {
 func NewAssembler(limits Limits, withIntents bool) *Assembler {
 	return &Assembler{
 		limits: limits, maxBytes: limits.Bytes, early: map[uint64]*Fragment{},
-		lanes: lanes{byTopic: withIntents, byKey: map[laneKey]*Lane{}},
+		roads: roads{byTopic: withIntents, byKey: map[roadKey]*road{}}, watched: map[*road]bool{}, changing: map[*road]bool{},
 	}
 }
 
 // Assign starts a track.
 func (a *Assembler) Assign(assignment *source.Assignment) *Track {
 	track := NewTrack(assignment)
-	track.Lane = a.lanes.join(assignment.Partition)
+	a.roads.join(track)
 	return track
 }
 
@@ -96,12 +105,12 @@ func (a *Assembler) Recovering(track *Track, end source.Position) {
 // Revoke ends a track. What was read under it still passes through, and is never confirmed.
 func (a *Assembler) Revoke(track *Track) {
 	track.revoked.Store(true)
-	a.lanes.leave(track.Lane)
+	a.roads.leave(track)
 }
 
 // Begin gives a delivered chunk its place in the order. Add must follow.
 func (a *Assembler) Begin(track *Track, chunk *source.Chunk) *Fragment {
-	fragment := &Fragment{number: a.issued, track: track, start: chunk.Start, end: chunk.End}
+	fragment := &Fragment{number: a.issued, track: track, start: chunk.Start, end: chunk.End, messageBytes: meanSize(chunk)}
 	if len(chunk.Messages) > 0 && chunk.Messages[0].Timestamp > 0 {
 		fragment.oldest = time.UnixMilli(chunk.Messages[0].Timestamp)
 	}
@@ -124,6 +133,9 @@ func (a *Assembler) join(fragment *Fragment, now time.Time) {
 	lane, content, size := fragment.track.Lane, &fragment.Content, fragment.Size()
 	if open := lane.open; open != nil {
 		fits := open.rows+content.Tally.Rows <= a.limits.Rows && open.size+size <= a.maxBytes
+		if !fits {
+			a.noteFilled(lane.road, now)
+		}
 		if !fits || open.batch.Plans != content.Plans {
 			a.seal(open)
 		}
@@ -138,6 +150,7 @@ func (a *Assembler) join(fragment *Fragment, now time.Time) {
 	open.rows += content.Tally.Rows
 	open.size += size
 	if open.rows >= a.limits.Rows || open.size >= a.maxBytes {
+		a.noteFilled(lane.road, now)
 		a.seal(open)
 	}
 }
@@ -152,13 +165,19 @@ func (b *Batch) extend(fragment *Fragment) {
 
 	span := track.open
 	span.End = fragment.end
-	span.Contents = append(span.Contents, fragment.Content)
+	span.MessageBytes = max(span.MessageBytes, fragment.messageBytes)
+	span.Append(fragment.Content, fragment.end)
 	span.Tally.Add(fragment.Content.Tally)
 	if fragment.Chunk != nil {
 		span.Chunks = append(span.Chunks, fragment.Chunk)
 	}
-	if !fragment.oldest.IsZero() && (b.Oldest.IsZero() || fragment.oldest.Before(b.Oldest)) {
-		b.Oldest = fragment.oldest
+	b.noteOldest(fragment.oldest)
+}
+
+// noteOldest takes the time of a message, or zero.
+func (b *Batch) noteOldest(at time.Time) {
+	if !at.IsZero() && (b.Oldest.IsZero() || at.Before(b.Oldest)) {
+		b.Oldest = at
 	}
 }
 
@@ -185,20 +204,27 @@ func (a *Assembler) Flush() { a.flushAt = a.issued }
 // TakeSealed returns the batches that have been sealed since the last call, in order, and the time
 // at which to call again even if nothing else happens. That time is zero if there is none.
 //
-// A batch whose interval has passed is sealed only when its lane has no other under way. Until
-// then it grows, which gives a slow server fewer and larger inserts.
+// A batch whose interval has passed, or that has rows enough, is sealed only when its lane has
+// no other under way. Until then it grows, which gives a slow server fewer and larger inserts.
 func (a *Assembler) TakeSealed(now time.Time) (sealed []*Batch, next time.Time) {
 	flushing := a.flushAt != 0 && a.joined >= a.flushAt
 	if flushing {
 		a.flushAt = 0
 	}
 
+	a.adjustWidths(now)
+
 	var due []*openBatch
 	for _, open := range a.open {
-		idle := open.batch.Lane.sealed == 0
-		if flushing || idle && !open.due.After(now) {
+		lane := open.batch.Lane
+		isFree := lane.sealed == 0 && !a.changing[lane.road]
+		switch {
+		case isFree && a.hasRowsEnough(open):
+			a.noteFilled(lane.road, now)
 			due = append(due, open)
-		} else if idle && next.IsZero() {
+		case flushing || isFree && !open.due.After(now):
+			due = append(due, open)
+		case isFree && next.IsZero():
 			next = open.due
 		}
 	}
@@ -208,6 +234,21 @@ func (a *Assembler) TakeSealed(now time.Time) (sealed []*Batch, next time.Time) 
 
 	sealed, a.ready = a.ready, nil
 	return sealed, next
+}
+
+// hasRowsEnough lets the lanes of a wide road share the limits, as they do the memory.
+func (a *Assembler) hasRowsEnough(open *openBatch) bool {
+	width := open.batch.Lane.road.width
+	return a.isSlow && a.isAtPace(open) || open.rows*width >= a.limits.Rows || open.size*width >= a.maxBytes
+}
+
+func (a *Assembler) isAtPace(open *openBatch) bool { return a.paceRows > 0 && open.rows >= a.paceRows }
+
+// SetPace keeps much more from being read than can be written soon. A batch of so many rows counts
+// as waiting while its lane is busy. If the tables are slow it is also sealed early, and else the sender cuts it if need be.
+func (a *Assembler) SetPace(rows int, isSlow bool) {
+	a.paceRows = rows
+	a.isSlow = isSlow
 }
 
 // Finished notes that a batch of the lane has left its backlog, and that so many parts have taken its place.
@@ -232,11 +273,31 @@ type Load struct {
 	Lanes, Sealed, Decoding int
 	// Early are those of the Decoding that only wait for one before them.
 	Early int
+	// AtPace are the open batches that have rows enough, and wait for their lane.
+	AtPace int
+	// IdleLanes are those of wide roads that have no batch under way.
+	IdleLanes int
+	// ChangingLanes says that a road waits to become idle.
+	ChangingLanes bool
 }
 
 // Load returns the present load.
 func (a *Assembler) Load() Load {
-	return Load{Lanes: len(a.lanes.byKey), Sealed: a.sealed, Decoding: int(a.issued - a.joined), Early: len(a.early)}
+	load := Load{Lanes: len(a.roads.byKey), Sealed: a.sealed, Decoding: int(a.issued - a.joined), Early: len(a.early), ChangingLanes: len(a.changing) > 0}
+	for r := range a.watched {
+		load.Lanes += r.width - 1
+		for _, lane := range r.lanes[:r.width] {
+			if r.width > 1 && lane.sealed == 0 {
+				load.IdleLanes++
+			}
+		}
+	}
+	for _, open := range a.open {
+		if a.isAtPace(open) && open.batch.Lane.sealed > 0 {
+			load.AtPace++
+		}
+	}
+	return load
 }
 
 // Open lists the batches that are still growing. They stay the Assembler's.

@@ -33,9 +33,13 @@ type Span struct {
 	Track *Track
 
 	Contents []transcode.Content
-	Tally    transcode.Tally
-	// Chunks are kept only for a source that cannot read a range again.
+	// Ends has the position after each of the Contents.
+	Ends  []source.Position
+	Tally transcode.Tally
+	// Chunks are kept only for a source that cannot read a range again. Each gives one content.
 	Chunks []*source.Chunk
+	// MessageBytes is the largest mean size of a message among its chunks, or 0 if it has not been read.
+	MessageBytes int
 	// LostBefore is the position up to which deleted offsets have been counted as lost.
 	LostBefore source.Position
 }
@@ -86,6 +90,33 @@ func (s *Span) NewlyDeleted(deleted int64) int64 {
 	return max(deleted-counted, 0)
 }
 
+// Append adds the content of the messages up to a position. It leaves End and Tally to the caller.
+func (s *Span) Append(content transcode.Content, end source.Position) {
+	s.Contents = append(s.Contents, content)
+	s.Ends = append(s.Ends, end)
+}
+
+// NoteMessages takes a chunk that has been read for the span.
+func (s *Span) NoteMessages(chunk *source.Chunk) {
+	s.MessageBytes = max(s.MessageBytes, meanSize(chunk))
+}
+
+func meanSize(chunk *source.Chunk) int { return max(chunk.Size/max(len(chunk.Messages), 1), 1) }
+
+// Recount makes the tally that of the contents.
+func (s *Span) Recount() {
+	s.Tally = transcode.Tally{}
+	for i := range s.Contents {
+		s.Tally.Add(s.Contents[i].Tally)
+	}
+}
+
+// Unload drops the rows and the dead letters. The tally stays.
+func (s *Span) Unload() {
+	s.Contents = nil
+	s.Ends = nil
+}
+
 // Release gives the kept chunks back to their source.
 func (s *Span) Release() {
 	for _, chunk := range s.Chunks {
@@ -94,16 +125,32 @@ func (s *Span) Release() {
 	s.Chunks = nil
 }
 
+// Size is the memory that the span holds.
+func (s *Span) Size() int {
+	size := 0
+	for i := range s.Contents {
+		size += s.Contents[i].Size()
+	}
+	for _, chunk := range s.Chunks {
+		size += chunk.Size
+	}
+	return size
+}
+
+// Blocks lists the blocks that have rows for one table, on any shard.
+func (s *Span) Blocks(table int) []column.Block {
+	var blocks []column.Block
+	for i := range s.Contents {
+		blocks = append(blocks, s.Contents[i].Blocks(table)...)
+	}
+	return slices.DeleteFunc(blocks, func(block column.Block) bool { return block.Rows == 0 })
+}
+
 // Size is the memory that the batch holds.
 func (b *Batch) Size() int {
 	size := 0
 	for _, span := range b.Spans {
-		for i := range span.Contents {
-			size += span.Contents[i].Size()
-		}
-		for _, chunk := range span.Chunks {
-			size += chunk.Size
-		}
+		size += span.Size()
 	}
 	return size
 }
@@ -137,6 +184,19 @@ func (b *Batch) Rejected() []transcode.Rejected {
 	return rejected
 }
 
+// DropRejected lets go of the dead letters, which still count, and returns the memory that they held.
+func (b *Batch) DropRejected() (freed int) {
+	for _, span := range b.Spans {
+		for i := range span.Contents {
+			content := &span.Contents[i]
+			freed += content.Size()
+			content.Rejected = nil
+			freed -= content.Size()
+		}
+	}
+	return freed
+}
+
 // Blocks lists the blocks that have rows for one table on one shard.
 func (b *Batch) Blocks(table, shard int) []column.Block {
 	var blocks []column.Block
@@ -154,51 +214,6 @@ func (b *Batch) Blocks(table, shard int) []column.Block {
 func (b *Batch) Unload() {
 	b.Plans = nil
 	for _, span := range b.Spans {
-		span.Contents = nil
+		span.Unload()
 	}
-}
-
-// InParts shares the spans and their rows out among batches of at most so many. With 0 the batch stays whole.
-func (b *Batch) InParts(maxSpans int) []*Batch {
-	if maxSpans == 0 || len(b.Spans) <= maxSpans {
-		return []*Batch{b}
-	}
-
-	var parts []*Batch
-	for spans := range slices.Chunk(b.Spans, maxSpans) {
-		parts = append(parts, &Batch{Lane: b.Lane, Spans: slices.Clone(spans), Plans: b.Plans, Oldest: b.Oldest})
-	}
-	return parts
-}
-
-// Split cuts each span in two, and returns the batches before and after the cuts, without
-// their rows. It reports false if one of them would be empty.
-func (b *Batch) Split(cut func(*Span) source.Position) (before, after *Batch, ok bool) {
-	before = &Batch{Lane: b.Lane, Oldest: b.Oldest}
-	after = &Batch{Lane: b.Lane, Oldest: b.Oldest}
-	for _, span := range b.Spans {
-		middle := cut(span)
-		before.addPart(span, span.Start, middle)
-		after.addPart(span, middle, span.End)
-	}
-	return before, after, len(before.Spans) > 0 && len(after.Spans) > 0
-}
-
-func (b *Batch) addPart(whole *Span, start, end source.Position) {
-	if start < end {
-		part := NewSpan(whole.Partition, start, end)
-		part.Track = whole.Track
-		part.LostBefore = whole.LostBefore
-		b.Spans = append(b.Spans, part)
-	}
-}
-
-// Middle is the cut that halves the batch. The first span rounds up and the others down, so
-// that spans of one message each still part.
-func (b *Batch) Middle(span *Span) source.Position {
-	half := (span.End - span.Start) / 2
-	if span == b.Spans[0] {
-		return span.End - half
-	}
-	return span.Start + half
 }

@@ -3,6 +3,7 @@ package column
 import (
 	"bufio"
 	"encoding/binary"
+	"runtime"
 )
 
 // wireForm describes a column on the wire: a prefix, then its streams in order.
@@ -92,6 +93,10 @@ func (b Block) stream(i int) []byte {
 	return b.data[b.ends[i-1]:b.ends[i]]
 }
 
+// hugeBlock is the size from which garbage is collected before a block is made. The builders have
+// left several times that behind as they grew, and one allocation would take the process past its limit.
+const hugeBlock = 24 << 20
+
 // Freeze moves the rows of the schema's builders into a block of exactly their
 // size, and resets the builders.
 func (s *Schema) Freeze(builders []*Builder) Block {
@@ -102,6 +107,9 @@ func (s *Schema) Freeze(builders []*Builder) Block {
 			size += b.encodedSize()
 		}
 
+		if size >= hugeBlock {
+			runtime.GC()
+		}
 		block.data = make([]byte, 0, size)
 		block.ends = make([]int, 0, s.streams)
 		for _, b := range builders {

@@ -93,6 +93,9 @@ func Compile(t *table.Table, options Options) (*Plan, error) {
 	return p, nil
 }
 
+// RowSize is the least memory that a row takes.
+func (p *Plan) RowSize() int { return p.rowSize }
+
 // columnIndex finds a name among the Columns, or returns -1.
 func (p *Plan) columnIndex(name string) int {
 	return slices.IndexFunc(p.Columns, func(c Column) bool { return c.Name == name })

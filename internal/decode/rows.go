@@ -39,7 +39,7 @@ func NewRows(p *Plan) *Rows {
 	for i := range r.columns {
 		c := &r.columns[i]
 		*c = rowColumn{target: newTarget(r.builders[i]), index: i, nested: -1, changes: &r.changes}
-		c.target.column = c
+		c.column = c
 	}
 	for group, members := range p.nested {
 		for _, i := range members {

@@ -22,7 +22,9 @@ import (
 // each one's delivery to one goroutine, and those only read the rest. Other goroutines read
 // charged and the batch's Oldest, and nothing else.
 type Attempt struct {
-	batch  *batch.Batch
+	batch *batch.Batch
+	// later are parts that have been cut off the batch before it was sent. They follow it in this order.
+	later  []*batch.Batch
 	origin origin
 	phase  phase
 	// hold is the latest reason for which the batch has waited for someone to act.
@@ -37,8 +39,12 @@ type Attempt struct {
 
 	// deliveries has an entry for each destination, from the first time that they are planned.
 	deliveries []delivery
-	// refused has the messages whose rows only the server rejects, with its reason.
-	refused map[transcode.MessageID]error
+	// refused has the messages whose rows only the server rejects, with its reason, and
+	// refusedUnder the plans that those rows followed.
+	refused      map[transcode.MessageID]error
+	refusedUnder *transcode.Plans
+	// searched is the time that it has taken to find them.
+	searched time.Duration
 	// clearedPlans are plans under which the table itself is known to take all rows.
 	clearedPlans *transcode.Plans
 	// viewsTriedFor are plans under which the rows have been run through the views.
@@ -47,16 +53,22 @@ type Attempt struct {
 	lettersStored bool
 	published     deadletter.Published
 
-	// charged is what the batch has taken from the memory budget, and loadedSize about what it
-	// takes with its rows in memory.
+	// charged is what the attempt has taken from the memory budget, and loadedSize about what
+	// its batch takes with its rows in memory.
 	charged    atomic.Int64
 	loadedSize int
+
+	// trip is that of the latest send.
+	trip trip
 
 	announced                bool
 	failures, memoryFailures int
 	// witnessSearches counts how often a good row has been looked for.
 	witnessSearches int
 }
+
+// refusalBytes is about the memory of one entry of Attempt.refused.
+const refusalBytes = 400
 
 // phase is how far an attempt has come. It only moves forwards.
 type phase int
@@ -105,6 +117,8 @@ type delivery struct {
 	counted countedInsert
 	// sentBefore is the latest insert that may have written rows. Its server has no name until there is one.
 	sentBefore sentInsert
+	// ranOutOfTime says that the latest insert has not ended by its deadline.
+	ranOutOfTime bool
 	// failovers counts the read-only replicas that the rows have met.
 	failovers int
 }
@@ -197,11 +211,15 @@ func Replay(letters *deadletter.Replay, messages []source.Message, version *sche
 
 func (a *Attempt) topic() string { return a.batch.Spans[0].Partition.Topic }
 
+func (a *Attempt) ranOutOfTime() bool {
+	return slices.ContainsFunc(a.deliveries, func(d delivery) bool { return d.ranOutOfTime })
+}
+
 // describe writes the intent of a batch that is about to be sent for the first time.
 func (a *Attempt) describe(version *schema.Version, now time.Time) *intent.Intent {
 	in := &intent.Intent{
 		Nonce: a.nonce, Placement: version.Placement, Sharding: version.Sharding,
-		Time: now, Size: a.charged.Load(), TopicID: a.batch.Spans[0].Partition.TopicID,
+		Time: now, Size: int64(a.batch.Size()), TopicID: a.batch.Spans[0].Partition.TopicID,
 	}
 	for _, span := range a.batch.Spans {
 		in.Ranges = append(in.Ranges, intent.Range{Partition: span.Partition.Name, Start: span.Start, End: span.End})
@@ -215,6 +233,9 @@ func (a *Attempt) movedIntent() string {
 	in.Placement = intent.Moved()
 	return in.String()
 }
+
+// refusalOf is a veto that makes dead letters of the messages which the server has refused.
+func (a *Attempt) refusalOf(m *source.Message) error { return a.refused[transcode.IDOf(m)] }
 
 // forgetRefusals has the server asked again about each row, which it may take by now.
 func (a *Attempt) forgetRefusals() {
@@ -287,31 +308,75 @@ func (a *Attempt) split(cut func(*batch.Span) source.Position) ([]*Attempt, bool
 		return nil, false
 	}
 
-	parts := []*Attempt{NewAttempt(before), NewAttempt(after)}
-	for _, part := range parts {
-		part.refused = a.refused
-		part.published = a.published
-		part.loadedSize = a.loadedSize
-	}
-	return parts, true
+	return []*Attempt{a.successor(before), a.successor(after)}, true
 }
 
-// unload drops the rows, which a later try builds again.
+// successor returns the attempt of a part of the batch. Its memory is still charged to this one.
+func (a *Attempt) successor(part *batch.Batch) *Attempt {
+	next := NewAttempt(part)
+	next.refused, next.refusedUnder = a.refused, a.refusedUnder
+	next.published = a.published
+	if part.Plans == nil {
+		next.loadedSize = a.loadedSize
+	}
+	return next
+}
+
+// postpone takes what has been cut off the end of the batch, which may be nil.
+func (a *Attempt) postpone(rest *batch.Batch) {
+	if rest != nil {
+		a.later = slices.Insert(a.later, 0, rest)
+		a.loadedSize = a.batch.Size()
+	}
+}
+
+// takeLater returns the attempts of what has been postponed, and passes its memory on to them.
+func (a *Attempt) takeLater() (attempts []*Attempt) {
+	for _, rest := range a.later {
+		next := a.successor(rest)
+		a.charged.Add(-next.charged.Load())
+		attempts = append(attempts, next)
+	}
+	a.later = nil
+	return attempts
+}
+
+// unload drops the batch's rows, which a later try builds again.
 func (a *Attempt) unload(memory Memory) {
 	a.batch.Unload()
 	a.settle(memory)
 }
 
-// release gives back all that the batch holds, for good.
-func (a *Attempt) release(memory Memory) {
-	for _, span := range a.batch.Spans {
-		span.Release()
+// unloadAll also drops the rows of what has been postponed.
+func (a *Attempt) unloadAll(memory Memory) {
+	for _, rest := range a.later {
+		rest.Unload()
 	}
 	a.unload(memory)
 }
 
-// settle has the budget charge the batch for what it holds now.
+// release gives back all that the attempt holds, for good.
+func (a *Attempt) release(memory Memory) {
+	for _, part := range append([]*batch.Batch{a.batch}, a.later...) {
+		for _, span := range part.Spans {
+			span.Release()
+		}
+	}
+	a.refused = nil
+	a.unloadAll(memory)
+}
+
+// size is the memory that the attempt holds.
+func (a *Attempt) size() int {
+	size := a.batch.Size() + len(a.refused)*refusalBytes
+	for _, rest := range a.later {
+		size += rest.Size()
+	}
+	return size
+}
+
+// settle has the budget charge the attempt for what it holds now.
 func (a *Attempt) settle(memory Memory) {
-	size := int64(a.batch.Size())
+	size := int64(a.size())
 	memory.Add(int(size - a.charged.Swap(size)))
 }

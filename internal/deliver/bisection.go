@@ -3,8 +3,8 @@ package deliver
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
+	"sync/atomic"
 
 	"chsink/internal/column"
 	"chsink/internal/decode"
@@ -19,7 +19,9 @@ import (
 // maxSuspects bounds the messages that a bisection holds before it convicts them.
 const maxSuspects = 64
 
-// bisection finds refused messages by halving.
+// bisection finds refused messages. Those that violate a constraint of the table are named by one
+// query. An expression that throws ends the whole query, so a message is found by halving, and
+// then all that give the expression the same inputs.
 //
 // An error that is thrown for a row may be thrown for any. So a message that is refused is only a
 // suspect. It is convicted, and becomes a dead letter, if it is refused again between two tries of a
@@ -30,6 +32,8 @@ type bisection struct {
 	table   int
 	// refused gets the messages that are blamed.
 	refused map[transcode.MessageID]error
+	// count follows its length.
+	count *atomic.Int64
 	// trustsRefusals blames a message without any witness.
 	trustsRefusals bool
 
@@ -38,14 +42,28 @@ type bisection struct {
 	// workingDefaults has the columns whose DEFAULT has been computed for a witness.
 	workingDefaults map[string]bool
 	// suspects have been refused once, and suspectedFor has the refusal of one for each class.
-	suspects     []source.Message
+	suspects     []suspect
 	suspectedFor map[writer.Class]*writer.Error
+	// setAside has the messages that are like a suspect.
+	setAside map[transcode.MessageID]bool
+
+	// group has all the messages that are being tried.
+	group []source.Message
+	// askedInVain counts the latest suspects that no message was like, and unasked those since the last.
+	askedInVain, unasked int
 }
 
-func newBisection(decoder *transcode.Decoder, scratch store.Scratch, table int, refused map[transcode.MessageID]error) *bisection {
+// suspect is a message that has been refused by itself. Those that are like it share its fate.
+type suspect struct {
+	message source.Message
+	alike   []*source.Message
+}
+
+func newBisection(decoder *transcode.Decoder, scratch store.Scratch, table int, refused map[transcode.MessageID]error, count *atomic.Int64) *bisection {
 	return &bisection{
-		decoder: decoder, scratch: scratch, table: table, refused: refused,
+		decoder: decoder, scratch: scratch, table: table, refused: refused, count: count,
 		witnesses: map[writer.Class][]column.Block{}, workingDefaults: map[string]bool{}, suspectedFor: map[writer.Class]*writer.Error{},
+		setAside: map[transcode.MessageID]bool{},
 	}
 }
 
@@ -66,7 +84,17 @@ func (b *bisection) try(ctx context.Context, messages []source.Message) error {
 		return err
 	}
 	if len(messages) == 1 {
-		return b.suspect(ctx, &messages[0], suspicion{refusal: refusal, defaults: b.plan().LeftToDefault(blocks)})
+		return b.suspect(ctx, &messages[0], blocks, suspicion{refusal: refusal, defaults: b.plan().LeftToDefault(blocks)})
+	}
+
+	if writer.ViolatesConstraint(refusal) {
+		found, err := b.blameViolators(ctx, messages)
+		if err != nil {
+			return err
+		}
+		if found {
+			return b.try(ctx, messages) // the others may be refused for something else
+		}
 	}
 
 	half := len(messages) / 2
@@ -74,6 +102,11 @@ func (b *bisection) try(ctx context.Context, messages []source.Message) error {
 		return err
 	}
 	return b.try(ctx, messages[half:])
+}
+
+func (b *bisection) blame(m *source.Message, reason error) {
+	b.refused[transcode.IDOf(m)] = reason
+	b.count.Store(int64(len(b.refused)))
 }
 
 // ask tries the rows of some messages on the scratch, if they have any. Rows that pass are witnesses.
@@ -124,18 +157,28 @@ func (b *bisection) hasWitnessFor(s suspicion) bool {
 }
 
 // suspect takes a message that has been refused by itself.
-func (b *bisection) suspect(ctx context.Context, m *source.Message, s suspicion) error {
+func (b *bisection) suspect(ctx context.Context, m *source.Message, blocks []column.Block, s suspicion) error {
 	refusal := s.refusal
 	isOwnWitness := passes(refusal.Class, refusal)
 	if isOwnWitness || b.trustsRefusals {
-		b.refused[transcode.IDOf(m)] = RefusalReason(refusal)
+		b.blame(m, RefusalReason(refusal))
 		return nil
 	}
 	if !b.hasWitnessFor(s) {
 		return s
 	}
 
-	b.suspects = append(b.suspects, transcode.Clone(m))
+	found := suspect{message: *m}
+	if refusal.Class == writer.Row {
+		var err error
+		if found.alike, err = b.findAlike(ctx, m, blocks); err != nil {
+			return err
+		}
+	}
+	for _, other := range found.alike {
+		b.setAside[transcode.IDOf(other)] = true
+	}
+	b.suspects = append(b.suspects, found)
 	b.suspectedFor[refusal.Class] = refusal
 	if len(b.suspects) < maxSuspects {
 		return nil
@@ -148,21 +191,27 @@ func (b *bisection) convictSuspects(ctx context.Context) error {
 	if err := b.checkWitnesses(ctx); err != nil {
 		return err
 	}
-	reasons := map[transcode.MessageID]error{}
+	reasons := map[*suspect]error{}
 	for i := range b.suspects {
-		_, refusal, err := b.ask(ctx, b.suspects[i:i+1])
+		_, refusal, err := b.ask(ctx, []source.Message{b.suspects[i].message})
 		if err != nil {
 			return err
 		}
 		if refusal != nil && b.suspectedFor[refusal.Class] != nil {
-			reasons[transcode.IDOf(&b.suspects[i])] = RefusalReason(refusal)
+			reasons[&b.suspects[i]] = RefusalReason(refusal)
 		}
 	}
 	if err := b.checkWitnesses(ctx); err != nil {
 		return err
 	}
 
-	maps.Copy(b.refused, reasons)
+	for convicted, reason := range reasons {
+		b.blame(&convicted.message, reason)
+		for _, m := range convicted.alike {
+			b.blame(m, reason)
+		}
+	}
+	clear(b.setAside)
 	b.suspects = nil
 	clear(b.suspectedFor)
 	return nil
@@ -195,7 +244,7 @@ func refusesEveryRow(refusal *writer.Error) error {
 }
 
 func (b *bisection) leaveOutKnown(m *source.Message) error {
-	if b.refused[transcode.IDOf(m)] != nil {
+	if id := transcode.IDOf(m); b.refused[id] != nil || b.setAside[id] {
 		return transcode.ErrLeaveOut
 	}
 	return nil

@@ -5,13 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"chsink/internal/batch"
 	"chsink/internal/intent"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/status"
 	"chsink/internal/transcode"
-	"chsink/source"
 )
 
 // builder keeps a batch's rows in step with its tables, by decoding its messages again.
@@ -19,24 +17,38 @@ type builder struct {
 	options *Options
 }
 
-// reserveMemory waits for room if the batch's rows are not in memory. The caller calls done
-// when its try has ended.
-func (b builder) reserveMemory(ctx context.Context, a *Attempt) (done func(), err error) {
-	if a.batch.Plans != nil {
-		return func() {}, nil
-	}
+// reservation is one try's leave to build its batch again.
+type reservation struct {
+	attempt *Attempt
+	memory  Memory
+	// done is nil unless the leave has been given.
+	done func()
+}
 
-	memory := b.options.Memory
-	wanted := max(a.loadedSize-int(a.charged.Load()), 0)
-	reserved, err := memory.Reserve(ctx, wanted)
+// ensure waits for room if the batch's rows are not in memory.
+func (r *reservation) ensure(ctx context.Context) error {
+	a := r.attempt
+	if a.batch.Plans != nil {
+		return nil
+	}
+	r.end() // or it could wait for itself
+
+	wanted := max(a.loadedSize-a.batch.Size(), 0)
+	done, err := r.memory.Reserve(ctx, wanted)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	a.charged.Add(int64(wanted))
-	return func() {
-		a.settle(memory)
-		reserved()
-	}, nil
+	r.done = done
+	return nil
+}
+
+func (r *reservation) end() {
+	if r.done != nil {
+		r.attempt.settle(r.memory)
+		r.done()
+		r.done = nil
+	}
 }
 
 // refresh returns the version of the tables that the batch is to be sent to. It builds the batch
@@ -82,7 +94,7 @@ func (b builder) follow(ctx context.Context, a *Attempt) (*schema.Version, error
 	if err := b.matchTokensToPlacement(a, version); err != nil {
 		return nil, err
 	}
-	if a.batch.Plans != nil {
+	if a.refusedUnder != version.Plans {
 		a.forgetRefusals()
 	}
 	return version, b.rebuild(ctx, a, version.Plans)
@@ -139,93 +151,7 @@ func (b builder) placementChange(a *Attempt, version *schema.Version, sharding i
 	return nil
 }
 
-// rebuild decodes the batch's messages again. Those that the server has refused become dead letters.
+// rebuild decodes all of the batch's messages again.
 func (b builder) rebuild(ctx context.Context, a *Attempt, plans *transcode.Plans) error {
-	a.batch.Unload()
-	a.lettersStored = false
-
-	err := b.decodeSpans(ctx, a, plans)
-	if err != nil {
-		a.unload(b.options.Memory)
-		return err
-	}
-	a.batch.Plans = plans
-	a.loadedSize = a.batch.Size()
-	a.settle(b.options.Memory)
-	return nil
-}
-
-func (b builder) decodeSpans(ctx context.Context, a *Attempt, plans *transcode.Plans) error {
-	decoder, err := plans.NewDecoder()
-	if err != nil {
-		return problem.WithCause(status.CauseSchema, err)
-	}
-	refusal := func(m *source.Message) error { return a.refused[transcode.IDOf(m)] }
-
-	deleted := make([]int64, len(a.batch.Spans))
-	for i, span := range a.batch.Spans {
-		var tally transcode.Tally
-		deleted[i], err = b.reread(ctx, span, func(messages []source.Message) error {
-			content, err := decoder.Decode(ctx, messages, refusal)
-			span.Contents = append(span.Contents, content)
-			tally.Add(content.Tally)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		span.Tally = tally
-	}
-	return b.countDeleted(a, deleted)
-}
-
-// countDeleted takes the number of offsets that the broker has deleted from each span. It counts
-// as lost those that have not been counted before, unless the mapping is to stop at a loss.
-func (b builder) countDeleted(a *Attempt, deleted []int64) error {
-	var lost int64
-	for i, span := range a.batch.Spans {
-		lost += span.NewlyDeleted(deleted[i])
-	}
-	if lost == 0 {
-		return nil
-	}
-
-	err := fmt.Errorf("the broker has deleted %d offsets of a batch that is not known to be written", lost)
-	if b.options.Policy.StopOnLoss {
-		waived := a.useWaiver(deletedOffsets)
-		if !waived {
-			return a.holdFor(deletedOffsets, status.CauseSource, fmt.Errorf("%w; to go on, run sink resume", err))
-		}
-	}
-
-	for i, span := range a.batch.Spans {
-		span.LostBefore = max(span.LostBefore, span.Start+source.Position(deleted[i]))
-	}
-	b.options.Meter.Count(status.Counts{Lost: lost})
-	b.options.Logger.Error("sending the rest of a batch", "error", err, "lost", lost)
-	return nil
-}
-
-// reread calls each with a span's messages, from memory or from the broker. It returns the
-// number of offsets at the span's start that the broker has deleted.
-func (b builder) reread(ctx context.Context, span *batch.Span, each func([]source.Message) error) (deleted int64, err error) {
-	if b.options.Rereader == nil {
-		for _, chunk := range span.Chunks {
-			if err := each(chunk.Messages); err != nil {
-				return 0, err
-			}
-		}
-		return 0, nil
-	}
-
-	var callersErr error
-	deleted, err = b.options.Rereader.Reread(ctx, span.Partition, span.Start, span.End, func(chunk *source.Chunk) error {
-		defer chunk.Release()
-		callersErr = each(chunk.Messages)
-		return callersErr
-	})
-	if callersErr != nil {
-		return 0, callersErr
-	}
-	return deleted, problem.WithCause(status.CauseSource, err)
+	return rebuildSpans(ctx, b.options, a, plans, a.batch.Spans)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"chsink/internal/cluster"
@@ -24,6 +25,8 @@ type insert struct {
 	rows          []column.Block
 	token         string
 	maxPartitions int
+	// isFar has the opening take one round trip instead of two.
+	isFar bool
 
 	// resend is nil if nobody can have sent the rows before.
 	resend *resend
@@ -31,6 +34,9 @@ type insert struct {
 	// way, they are the rows and no suffix.
 	blocks      []column.Block
 	tokenSuffix string
+
+	// uploaded, unless nil, is called when the rows have left for the server.
+	uploaded func()
 
 	opened   cluster.OpenInsert
 	openedAt time.Time
@@ -43,6 +49,8 @@ func (in *insert) open(ctx context.Context) error {
 	request.Blocks = in.blocks
 	request.Token = in.token + in.tokenSuffix
 	request.MaxPartitions = in.maxPartitions
+	request.Overlap = in.isFar
+	request.Uploaded = in.uploaded
 
 	var err error
 	in.openedAt = time.Now()
@@ -74,6 +82,19 @@ func (all inserts) each(step func(*insert) error) {
 		steps.Go(func() { in.err = step(in) })
 	}
 	steps.Wait()
+}
+
+// whenUploaded has done called once all have sent their rows off, which they then no longer have.
+func (all inserts) whenUploaded(done func()) {
+	var uploaded atomic.Int32
+	for _, in := range all {
+		in.uploaded = func() {
+			clear(in.blocks)
+			if int(uploaded.Add(1)) == len(all) {
+				done()
+			}
+		}
+	}
 }
 
 // abandon ends inserts that are open, without rows.

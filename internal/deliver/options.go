@@ -19,8 +19,14 @@ import (
 // Options is all that a Sender works with.
 type Options struct {
 	Policy Policy
-	Tables *schema.Tables
-	Log    Log
+	// Pace is nil if batches must stay as they are given. Otherwise one that has not been sent is
+	// cut down to the pace, and when it is built again, to the Limits.
+	Pace   *Pace
+	Limits batch.Limits
+	// Distance is told how batches have fared. NewSender makes one if it is nil.
+	Distance *Distance
+	Tables   *schema.Tables
+	Log      Log
 	// Rereader is nil if batches keep their chunks instead.
 	Rereader source.Rereader
 	// Lags is that of the source. It is only used with a Rereader, and may be nil.
@@ -71,6 +77,8 @@ type Memory interface {
 	// Reserve waits until a batch of about that size may be built, and takes the bytes.
 	// The caller gives them back with Add, and calls done when its attempt has ended.
 	Reserve(ctx context.Context, bytes int) (done func(), err error)
+	// Spare is how much may still be taken for building batches again. It can be negative.
+	Spare() int
 	// Tight reports whether a mapping that cannot write should give its memory up.
 	Tight() bool
 }

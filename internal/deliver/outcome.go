@@ -62,6 +62,10 @@ type Report struct {
 	Problem *problem.Problem
 	// TooLarge, unless 0, is its size, which was too much for the server's memory.
 	TooLarge int
+	// PaceRows, unless 0, is how many rows like its own the tables now take in good time.
+	PaceRows int
+	// WasSlow says that its rows have taken the servers long.
+	WasSlow bool
 	// MaxSpans, unless 0, is the most partitions that a batch should have for its intent to fit.
 	MaxSpans int
 	// Unloads says that the sender is about to drop the rows of all its batches, and would

@@ -25,7 +25,7 @@ const (
 // The rows are then repaired if the table shows which it has, and else repeated under a new token.
 type planner struct {
 	options *Options
-	builder builder
+	reader  reader
 }
 
 // resend is the state of an insert whose rows someone may have sent before.
@@ -86,6 +86,7 @@ func (p planner) plan(ctx context.Context, a *Attempt, version *schema.Version) 
 
 // prepare checks one insert's table, and decides what to send first.
 func (p planner) prepare(ctx context.Context, a *Attempt, in *insert, line *timeline) error {
+	in.isFar = p.options.Distance.IsFar()
 	exact := p.options.Policy.Exact
 	maxAge := schema.AnyGuard
 	switch {

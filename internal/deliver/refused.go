@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"sync/atomic"
 	"time"
 
+	"chsink/internal/batch"
 	"chsink/internal/decode"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
@@ -25,7 +27,10 @@ var onlyColumn = regexp.MustCompile(`Column values: (\w+) = [^=]*$`)
 // lose or repeat rows. It belongs to its sender's goroutine.
 type finder struct {
 	options *Options
-	builder builder
+	reader  reader
+	// isSearching and found are for the status, which any goroutine may ask for.
+	isSearching atomic.Bool
+	found       atomic.Int64
 	// written is a message of the last batch, if the source cannot read that again. See witnesses.
 	written []source.Message
 	// warnedAt is when untried views were last logged.
@@ -38,6 +43,9 @@ type finder struct {
 // be tried, so the batch is then built again from what is left.
 func (f *finder) findRefused(ctx context.Context, a *Attempt, failure *insert) (found bool, err error) {
 	d := failure.destination
+	if problem.ClassOf(failure.err) == writer.Row {
+		f.options.Logger.Warn("ClickHouse refuses some rows of a batch; looking for them", "rows", transcode.CountRows(failure.rows), "to", d.Plan.Table.Name.String())
+	}
 	scratch, err := d.Shard.Scratch(ctx, d.Insert, writer.MergeTreeEngine)
 	if err == nil {
 		found, err = f.removeRefused(ctx, a, d, scratch, problem.ClassOf(failure.err) == writer.Row)
@@ -135,42 +143,30 @@ func (f *finder) removeRefused(ctx context.Context, a *Attempt, d *schema.Destin
 	if a.refused == nil {
 		a.refused = map[transcode.MessageID]error{}
 	}
+	a.refusedUnder = a.batch.Plans
 
-	known := len(a.refused)
-	b := newBisection(decoder, scratch, d.TableIndex, a.refused)
+	known, began := len(a.refused), time.Now()
+	f.found.Store(int64(known))
+	f.isSearching.Store(true)
+	defer func() {
+		f.isSearching.Store(false)
+		a.searched += time.Since(began)
+	}()
+
+	b := newBisection(decoder, scratch, d.TableIndex, a.refused, &f.found)
 	b.trustsRefusals = f.options.Policy.TrustRefusals
-	missedSome, err := f.search(ctx, a, b)
+	s := &search{finder: f, attempt: a, bisection: b, suspected: map[*batch.Span]bool{}, turn: newTurn()}
+	spans, err := s.run(ctx)
 	found := len(a.refused) > known
 
 	switch {
 	case err != nil && found:
 		a.unload(f.options.Memory) // the next search passes over these, so the rows must lose them too
 		return false, err
-	case err == nil && (found || missedSome && mustExist):
-		return true, f.builder.rebuild(ctx, a, a.batch.Plans)
+	case err == nil && (found || s.missedSome && mustExist):
+		return true, rebuildSpans(ctx, f.options, a, a.batch.Plans, spans)
 	}
 	return false, err
-}
-
-// search bisects the whole batch. It reports whether that has rows of messages that it could not try.
-func (f *finder) search(ctx context.Context, a *Attempt, b *bisection) (missedSome bool, err error) {
-	for i := 0; i < len(a.batch.Spans); {
-		span := a.batch.Spans[i]
-		deleted, err := f.builder.reread(ctx, span, func(messages []source.Message) error { return b.try(ctx, messages) })
-
-		if unproven, ok := errors.AsType[suspicion](err); ok {
-			if err := f.findWitness(ctx, a, b, unproven); err != nil {
-				return false, err
-			}
-			continue // with the same span
-		}
-		if err != nil {
-			return false, err
-		}
-		missedSome = missedSome || span.NewlyDeleted(deleted) > 0
-		i++
-	}
-	return missedSome, b.convictSuspects(ctx)
 }
 
 // RefusalReason words a scratch's refusal as the reason of a dead letter.

@@ -110,8 +110,8 @@ func (p planner) findMissingIn(ctx context.Context, a *Attempt, in *insert, span
 		messages++
 		return nil
 	}
-	deleted, err := p.builder.reread(ctx, span, func(run []source.Message) error {
-		content, err := decoder.Decode(ctx, run, onlyMissing)
+	deleted, err := p.reader.read(ctx, span, func(chunk *source.Chunk) error {
+		content, err := decoder.Decode(ctx, chunk.Messages, onlyMissing)
 		blocks = append(blocks, content.Blocks(d.TableIndex)[d.ShardIndex])
 		return err
 	})

@@ -1,6 +1,7 @@
 package deliver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -12,7 +13,6 @@ import (
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/status"
-	"chsink/internal/transcode"
 	"chsink/source"
 	"chsink/writer"
 )
@@ -35,7 +35,7 @@ const maxRemedies = 5
 //  5. A partition's next batch is behind that one in the backlog.
 //
 // The goroutine in Run owns every attempt in the backlog, and takes no lock while it waits.
-// Other goroutines may call Push, Hurry, Resume and Backlog.
+// Other goroutines may call Push, Hurry, Resume, Searching and Backlog.
 type Sender struct {
 	options Options
 	builder builder // decodes a batch again when its tables have changed
@@ -44,18 +44,24 @@ type Sender struct {
 	mender  mender  // has the remedy for each error that a retry would not end
 
 	backlog *backlog.Backlog[*Attempt]
+	// isDropping says that best_effort has given the last batch up. Small batches would then
+	// only make it fall behind, so the pace does not apply.
+	isDropping bool
+	// refusedAt is when the server last refused a row.
+	refusedAt time.Time
 	// held is the hold of the front batch, if it has one, where Resume can reach it.
 	held atomic.Pointer[hold]
 }
 
 // NewSender returns a sender that does nothing until Run or Try.
 func NewSender(options Options) *Sender {
+	options.Distance = cmp.Or(options.Distance, &Distance{})
 	waits := options.Policy.Backoff
 	s := &Sender{options: options, backlog: backlog.New[*Attempt](waits.Min, waits.Max)}
 	s.backlog.SetJitter(waits.Jitter)
 	s.builder = builder{&s.options}
-	s.planner = planner{&s.options, s.builder}
-	s.finder = &finder{options: &s.options, builder: s.builder}
+	s.planner = planner{&s.options, reader{&s.options}}
+	s.finder = &finder{options: &s.options, reader: reader{&s.options}}
 	s.mender = mender{&s.options, s.finder}
 	return s
 }
@@ -99,6 +105,7 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 		outcome := s.write(ctx, a)
 		if outcome.Kind == Done {
 			a.phase = written
+			s.isDropping = false
 			s.finder.keepWitness(a.batch)
 		} else {
 			s.dropIfAllowed(ctx, a, outcome)
@@ -121,16 +128,22 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 	if err := a.lastingHold(); err != nil {
 		return failed(err)
 	}
-	done, err := s.builder.reserveMemory(ctx, a)
-	if err != nil {
-		return failed(err)
-	}
-	defer done()
+	reserved := &reservation{attempt: a, memory: s.options.Memory}
+	defer reserved.end()
 
+	var err error
 	for range maxRemedies {
+		if err = reserved.ensure(ctx); err != nil {
+			return failed(err)
+		}
 		var version *schema.Version
 		if version, err = s.builder.refresh(ctx, a); err != nil {
 			return failed(err)
+		}
+		if !s.isDropping {
+			if err = s.builder.fitToPace(ctx, a, version); err != nil {
+				return failed(err)
+			}
 		}
 		if err = s.finder.tryViews(ctx, a, version); err != nil {
 			if outcome := s.mender.followTable(ctx, version, err); outcome.Kind != mended {
@@ -153,6 +166,12 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 		}
 
 		err = failure.err
+		if class := problem.ClassOf(err); class == writer.Row || class == writer.View {
+			s.refusedAt = time.Now()
+			if a.batch.Plans == nil {
+				continue // The search needs the rows. Sending them again is safe under the same tokens.
+			}
+		}
 		if outcome := s.mender.remedy(ctx, a, version, failure); outcome.Kind != mended {
 			return outcome
 		}
@@ -178,9 +197,13 @@ func (s *Sender) storeDeadLetters(ctx context.Context, a *Attempt) error {
 // calls the rows duplicates and has been killed since they were first sent. See planner.
 func (s *Sender) storeRows(ctx context.Context, a *Attempt, version *schema.Version) *insert {
 	all := s.planner.plan(ctx, a, version)
+	if a.phase == unsent && s.mayDropUploadedRows() {
+		all.whenUploaded(func() { a.unload(s.options.Memory) })
+	}
 
 	for pending := all.pending(); len(pending) > 0; pending = pending.pending() {
 		// 1. Open the inserts. Their deadline starts.
+		began := time.Now()
 		pending.each(func(in *insert) error { return in.open(ctx) })
 		opened := pending.pending()
 		if len(opened) == 0 {
@@ -200,9 +223,18 @@ func (s *Sender) storeRows(ctx context.Context, a *Attempt, version *schema.Vers
 		}
 
 		// 3. Send the rows.
+		recorded := time.Now()
 		opened.each(func(in *insert) error { return s.send(ctx, a, in) })
+		a.trip = trip{waited: recorded.Sub(began), worked: time.Since(recorded)}
 	}
 	return all.mostTellingFailure()
+}
+
+// mayDropUploadedRows reports whether the memory of rows is of more use to the next batch than
+// during the wait for the server's answer. A refusal would have all of them read again.
+func (s *Sender) mayDropUploadedRows() bool {
+	const refusalsExpectedFor = 10 * time.Minute
+	return s.options.Policy.Exact && s.options.Distance.IsFar() && time.Since(s.refusedAt) > refusalsExpectedFor
 }
 
 // record stores the batch's intent, if it is to have one, and fixes what the first send decides.
@@ -235,16 +267,37 @@ func (s *Sender) record(ctx context.Context, a *Attempt, version *schema.Version
 func (s *Sender) send(ctx context.Context, a *Attempt, in *insert) error {
 	s.planner.countDoubts(a, in)
 
+	sending, began := in.asSent(), time.Now()
 	duplicate, err := in.opened.Send(ctx)
+	s.notePace(a, in, sending.rows, began, err)
 	in.delivery.noteAnswer(err)
 	if !writer.ViolatesConstraint(err) {
-		in.delivery.sentBefore = in.asSent()
+		in.delivery.sentBefore = sending
 	}
 	if err != nil {
 		return err
 	}
-	s.options.Meter.Inserted(transcode.CountRows(in.blocks), time.Since(in.openedAt))
+	if in.opened.WasDelayed() {
+		s.options.Distance.noteTrouble()
+	}
+	s.options.Meter.Inserted(sending.rows, time.Since(in.openedAt))
 	return s.planner.review(ctx, a, in, duplicate)
+}
+
+// notePace tells the pace of an insert that has just been answered, if that shows how long its rows take.
+// The search for refused rows counts too, so that rows keep landing while it is slow.
+func (s *Sender) notePace(a *Attempt, in *insert, rows int, began time.Time, err error) {
+	timed := timedInsert{rows: rows, took: time.Since(began), allowed: in.opened.Timeout() - began.Sub(in.openedAt)}
+	if s.options.Pace == nil || timed.allowed <= 0 {
+		return
+	}
+
+	in.delivery.ranOutOfTime = err != nil && timed.took >= timed.allowed
+	mayBeIgnored := a.origin != sealedHere || in.delivery.state >= uncertain
+	if in.delivery.ranOutOfTime || err == nil && !mayBeIgnored {
+		timed.took += a.searched
+		s.options.Pace.note(in.destination.Index, timed)
+	}
 }
 
 // confirm is step 4: it stores the positions behind the batch, which erases its intent.
@@ -254,8 +307,13 @@ func (s *Sender) confirm(ctx context.Context, a *Attempt) error {
 	if len(ends) == 0 {
 		return nil
 	}
+	began := time.Now()
 	if err := s.options.Log.Confirm(ctx, ends); err != nil {
 		return problem.WithCause(status.CauseSource, err)
+	}
+	if a.trip != (trip{}) {
+		a.trip.waited += time.Since(began)
+		s.options.Distance.noteTrip(a.trip)
 	}
 
 	s.options.Meter.Confirmed(a.batch, a.phase == dropped)
@@ -270,9 +328,29 @@ func (s *Sender) confirm(ctx context.Context, a *Attempt) error {
 // finish takes a batch off the backlog, and puts any parts of it in its place.
 func (s *Sender) finish(a *Attempt, outcome Outcome, report func(Report)) {
 	s.held.Store(nil)
+	parts := slices.Concat(outcome.parts, a.takeLater())
 	a.release(s.options.Memory)
-	s.backlog.Done(outcome.parts...)
-	report(Report{Lane: a.batch.Lane, Finished: true, Written: a.phase == written, Parts: len(outcome.parts), MaxSpans: outcome.maxSpans})
+	s.backlog.Done(parts...)
+	report(Report{
+		Lane: a.batch.Lane, Finished: true, Written: a.phase == written, Parts: len(parts), MaxSpans: outcome.maxSpans,
+		PaceRows: s.paceAfter(a), WasSlow: a.trip.worked+a.searched >= slowInsert,
+	})
+}
+
+// paceAfter is the PaceRows of a finished batch.
+func (s *Sender) paceAfter(a *Attempt) int {
+	switch {
+	case s.options.Pace == nil:
+		return 0
+	case s.isDropping:
+		return plenty
+	}
+
+	rows := make([]int, len(a.deliveries))
+	for i, d := range a.deliveries {
+		rows[i] = d.sentBefore.rows
+	}
+	return s.options.Pace.rowsLike(rows)
 }
 
 // requeue leaves a batch at the front of the backlog, to be tried again after a wait.
@@ -280,6 +358,7 @@ func (s *Sender) requeue(a *Attempt, outcome Outcome, report func(Report)) {
 	s.held.Store(outcome.hold)
 	failure := problem.Of(outcome.Err)
 	s.backlog.Requeue(failure.Slow())
+	s.options.Distance.noteTrouble()
 
 	// The broker still has the messages, so a mapping that cannot write need not keep
 	// from the others the memory that it holds.
@@ -288,7 +367,7 @@ func (s *Sender) requeue(a *Attempt, outcome Outcome, report func(Report)) {
 	report(Report{Lane: a.batch.Lane, Problem: failure, TooLarge: outcome.tooLarge, Unloads: unloads})
 	if unloads {
 		for _, waiting := range s.backlog.Batches() {
-			waiting.unload(s.options.Memory)
+			waiting.unloadAll(s.options.Memory)
 		}
 	}
 }
@@ -308,6 +387,7 @@ func (s *Sender) dropIfAllowed(ctx context.Context, a *Attempt, outcome Outcome)
 	if drops {
 		s.options.Logger.Error("dropping a batch, as best_effort allows", "messages", a.batch.Tally().Messages, "error", outcome.Err)
 		a.phase = dropped
+		s.isDropping = !a.ranOutOfTime()
 	}
 }
 
@@ -343,6 +423,11 @@ func (s *Sender) Resume() {
 		held.waived.Store(true)
 		s.Hurry()
 	}
+}
+
+// Searching reports whether it is looking for refused rows, and how many messages of the batch it has found so far.
+func (s *Sender) Searching() (found int, isSearching bool) {
+	return int(s.finder.found.Load()), s.finder.isSearching.Load()
 }
 
 // Backlog returns the memory that the queued batches hold, and the time of their oldest

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +39,9 @@ type scene struct {
 	// ns has the n of each message, and first is the offset of the oldest that is not deleted.
 	ns    []int
 	first source.Position
+
+	// mu guards what the sender's goroutines may touch side by side.
+	mu sync.Mutex
 
 	intent string
 	// recordTakes is how long the broker takes for an intent, and confirmFails has it refuse the end.

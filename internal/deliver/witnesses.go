@@ -112,8 +112,8 @@ func (w *witnessSearch) trySpan(ctx context.Context, span *batch.Span, stride in
 	if w.isOver() {
 		return
 	}
-	_, _ = w.finder.builder.reread(ctx, span, func(messages []source.Message) error {
-		w.tryMessages(ctx, messages, stride)
+	_, _ = w.finder.reader.read(ctx, span, func(chunk *source.Chunk) error {
+		w.tryMessages(ctx, chunk.Messages, stride)
 		return nil
 	})
 }

@@ -34,7 +34,9 @@ type chaos struct {
 	shards    []*testenv.Database
 	target    int // the shard of the current fault
 	instances []*relayed
-	counts    status.Counts // of the instances that have ended
+	// These are of the instances that have ended.
+	counts   status.Counts
+	overlaps int
 
 	// These are nil on a single broker. The veteran is an instance that is never ended,
 	// so that one process lives through all faults of the brokers.
@@ -113,8 +115,12 @@ func TestChaos(t *testing.T) {
 	for _, i := range c.instances {
 		c.collect(i)
 	}
-	t.Logf("%d shard(s), seed %d: %d faults, %d messages; at least %d replays, %d retries, %d messages repaired, %d rows sent again as possible duplicates",
-		len(c.shards), *chaosSeed, *chaosFaults, total, c.counts.Replays, c.counts.Retries, c.counts.Repaired, c.counts.PossibleDuplicates)
+	t.Logf("%d shard(s), seed %d: %d faults, %d messages; at least %d replays, %d retries, %d messages repaired, %d rows sent again as possible duplicates, "+
+		"%d inserts beside another",
+		len(c.shards), *chaosSeed, *chaosFaults, total, c.counts.Replays, c.counts.Retries, c.counts.Repaired, c.counts.PossibleDuplicates, c.overlaps)
+	if c.nodes != nil && c.overlaps == 0 {
+		t.Error("no instance has had several inserts under way")
+	}
 }
 
 type namedFault struct {
@@ -174,17 +180,31 @@ func (c *chaos) everywhere(table string) string {
 	return "(" + strings.Join(parts, " UNION ALL ") + ")"
 }
 
+// add starts an instance. Every other one is far from ClickHouse and has small batches, so that it
+// sends several side by side.
 func (c *chaos) add() {
+	isFar := c.starts%2 == 0
+	rows := 100 << c.random.IntN(8)
+	if isFar {
+		rows = 40
+	}
+
 	var relays []*testserver.Relay
 	c.destination = "shards: ["
 	for _, db := range c.shards {
 		relay, err := testserver.StartRelay(db.Server.Native)
 		testenv.Check(c, err)
 		c.Cleanup(relay.Close)
-		relays, c.destination = append(relays, relay), c.destination+fmt.Sprintf("[%q], ", relay.Address())
+		relays = append(relays, relay)
+
+		address := relay.Address()
+		if isFar {
+			address = c.lateFront(address, 25*time.Millisecond)
+		}
+		c.destination += fmt.Sprintf("[%q], ", address)
 	}
 	c.destination += "]"
-	batch := fmt.Sprintf("%sbatch: {rows: %d, interval: 100ms}, ", exact, 100<<c.random.IntN(8))
+	batch := fmt.Sprintf("%sbatch: {rows: %d, interval: 100ms}, ", exact, rows)
 	c.instances = append(c.instances, &relayed{c.startWith(
 		c.mapping(batch+"name: t, shard_by: id, columns: [{name: topic, meta: topic}, {name: part, meta: partition}, {name: pos, meta: offset}]"),
 		batch+fmt.Sprintf("name: viewed, table: viewed, topic: %s, group: %[1]s_viewed", c.name),
@@ -212,6 +232,7 @@ func (c *chaos) collect(i *relayed) {
 		c.counts.Repaired += m.Repaired
 		c.counts.PossibleDuplicates += m.PossibleDuplicates
 	}
+	c.overlaps += i.relays[0].Overlaps()
 }
 
 func (c *chaos) remove(i *relayed) {

@@ -350,6 +350,14 @@ func listen(t *testing.T, serve func(net.Conn)) string {
 	return listener.Addr().String()
 }
 
+// lateFront returns an address that leads to another, and holds its replies back.
+func (r *rig) lateFront(address string, delay time.Duration) string {
+	front, err := testserver.StartLateFront(address, delay)
+	testenv.Check(r, err)
+	r.Cleanup(front.Close)
+	return front.Address()
+}
+
 // write makes a file in the rig's folder, in one step.
 func (r *rig) write(name, text string) string {
 	r.Helper()

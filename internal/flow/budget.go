@@ -10,7 +10,19 @@ import (
 const (
 	budgetPercent    = 45 // chunks, fragments and batches
 	overdraftPercent = 25 // batches that are built again while the budget is full
+	decodersPercent  = 6  // the buffers of idle decoders
 )
+
+// Each group beyond the first takes groupBytes of the budget for its connections and fetch responses,
+// up to two thirds of it. With less than neededByGroup for each, beside the program's own, the limit may not hold.
+const (
+	groupBytes      = 768 << 10
+	neededByGroup   = 2 << 20
+	neededByProgram = 48 << 20
+)
+
+// NeededFor is the least memory limit that holds with so many groups.
+func NeededFor(groups int) int { return neededByProgram + groups*neededByGroup }
 
 // Budget counts the bytes of all messages and rows in flight, for all mappings.
 //
@@ -20,11 +32,12 @@ const (
 //
 // mu guards the accounts' fields too. Only the signal's lock is taken under it.
 type Budget struct {
-	limit, ceiling int
+	memoryLimit, forDecoders int
 	// room is notified when a source that was refused may be admitted.
 	room signal
 
 	mu             sync.Mutex
+	limit, ceiling int
 	used, accounts int
 	// rebuilding counts the reservations whose attempts have not ended.
 	rebuilding int
@@ -40,7 +53,20 @@ type reservation struct {
 
 // NewBudget takes the memory limit of the whole process.
 func NewBudget(memoryLimit int) *Budget {
-	return &Budget{limit: memoryLimit * budgetPercent / 100, ceiling: memoryLimit * (budgetPercent + overdraftPercent) / 100}
+	b := &Budget{memoryLimit: memoryLimit, forDecoders: memoryLimit * decodersPercent / 100}
+	b.SetGroups(1)
+	return b
+}
+
+// SetGroups leaves room for the sources of so many groups.
+func (b *Budget) SetGroups(groups int) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	whole := b.memoryLimit * budgetPercent / 100
+	b.limit = whole - min(max(groups-1, 0)*groupBytes, whole*2/3)
+	b.ceiling = b.limit + b.memoryLimit*overdraftPercent/100
+	b.grantLocked()
+	b.room.notify()
 }
 
 // Used is the number of bytes in flight.
@@ -48,6 +74,13 @@ func (b *Budget) Used() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.used
+}
+
+// isOverdrawnBeside reports whether the ceiling has been passed even without so many of the bytes.
+func (b *Budget) isOverdrawnBeside(bytes int) bool {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.used-bytes > b.ceiling
 }
 
 // grantLocked admits each waiting batch that fits under the ceiling. The first is admitted in any
@@ -94,13 +127,30 @@ func (a *Account) Add(bytes int) {
 	}
 }
 
-// admits reports whether the worker may read more. It may hold twice what is still free. So
-// alone it can take two thirds, and whatever it holds, a worker that holds less is still admitted.
-func (a *Account) admits() bool {
+// admits reports whether the worker may read a chunk that is expected to take so many bytes. It may hold twice what is still free. So it
+// can take two thirds, and whatever it holds, a worker that holds less is still admitted. The only
+// worker of a process leaves less.
+func (a *Account) admits(next int) bool {
 	b := a.budget
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return a.held < 2*(b.limit-b.used)
+	if a.held == 0 {
+		return b.used < b.limit // however large the chunk is
+	}
+
+	timesFree := 2
+	if b.accounts == 1 {
+		timesFree = 8
+	}
+	return a.held+next < timesFree*(b.limit-b.used-next)
+}
+
+// Spare is how much is left under the ceiling. It is negative while the budget is overdrawn even beyond that.
+func (a *Account) Spare() int {
+	b := a.budget
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.ceiling - b.used
 }
 
 // Tight reports whether a worker that cannot write should give its memory up.

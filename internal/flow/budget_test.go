@@ -115,7 +115,7 @@ func TestNoWorkerCanTakeTheWholeBudget(t *testing.T) {
 	budget := newTestBudget()
 	for _, want := range []int{300, 100, 34} { // two thirds of what each finds
 		account := budget.NewAccount()
-		for account.admits() {
+		for account.admits(0) {
 			account.Add(1)
 		}
 		if account.held != want {

@@ -55,7 +55,8 @@ func startWorker(t *testing.T, model *simulation.ClickHouse) *flow.Worker {
 	testenv.Check(t, err)
 	letters, err := deadletter.NewTable(deadletter.Options{}, servers)
 	testenv.Check(t, err)
-	pool := flow.NewPool(1)
+	budget := flow.NewBudget(1 << 30)
+	pool := flow.NewPool(1, budget)
 	pool.Start()
 	t.Cleanup(pool.Stop)
 
@@ -64,7 +65,7 @@ func startWorker(t *testing.T, model *simulation.ClickHouse) *flow.Worker {
 		Policy: deliver.Policy{Exact: true, Backoff: backoff.Policy{Min: time.Second, Max: time.Second}},
 		Source: unevenBroker{}, Tables: schema.New(schema.Options{Exact: true}, transcoder.Into(name), servers, log),
 		DeadLetters: deadletter.NewWriter(letters, name, nil),
-		Pause:       &flow.Pause{}, Pool: pool, Budget: flow.NewBudget(1 << 30), Observer: noObserver{}, Log: log,
+		Pause:       &flow.Pause{}, Pool: pool, Budget: budget, Observer: noObserver{}, Log: log,
 	})
 	testenv.Check(t, worker.Prepare(t.Context()))
 	worker.Start(t.Context())

@@ -39,6 +39,8 @@ const (
 	// handlerLags means that one chunk keeps the later ones from joining their batches, so those
 	// cannot fill the backlog and close the gate.
 	handlerLags
+	// measuring means that the first chunk is being decoded, and nobody knows yet how much memory the next would take.
+	measuring
 	// heldBack means that the source must not read beyond an unconfirmed position.
 	heldBack
 	outOfMemory
@@ -53,6 +55,10 @@ type Gate struct {
 	holdsBack bool
 	// handlers is the size of the pool.
 	handlers int
+	// hasMeasured says that a chunk with messages has come back from the pool.
+	hasMeasured atomic.Bool
+	// nextCharge is what a chunk like the last would take from the budget.
+	nextCharge atomic.Int64
 
 	mu    sync.Mutex
 	ready bool
@@ -83,19 +89,24 @@ func (g *Gate) closed(load batch.Load) closure {
 		return halted
 	case g.failureLocked() != nil:
 		return failing
-	// One batch that waits behind those under way keeps the senders busy. More would only
-	// make a drain longer.
-	case load.Sealed > max(load.Lanes, 1):
+	case load.Sealed+load.AtPace > mostBatches(load) || load.ChangingLanes:
 		return backlogFull
 	case g.hasTooManyEarly(load):
 		return handlerLags
+	case !g.hasMeasured.Load() && load.Decoding > 0:
+		return measuring
 	case g.holdsBack && load.Sealed > 0:
 		return heldBack
-	case !g.account.admits():
+	case !g.account.admits(int(g.nextCharge.Load())):
 		return outOfMemory
 	}
 	return notClosed
 }
+
+// mostBatches lets one batch wait behind those under way, which keeps the senders busy. More would
+// only make a drain longer. But a source gives much of one partition at a time, so it must be read
+// further to reach the partitions of an idle lane.
+func mostBatches(load batch.Load) int { return max(load.Lanes, 1) + batch.MaxWidth*load.IdleLanes }
 
 // hasTooManyEarly allows each handler to be two chunks ahead of the slowest.
 func (g *Gate) hasTooManyEarly(load batch.Load) bool { return load.Early > 2*g.handlers }

@@ -1,24 +1,21 @@
 package flow
 
 import (
-	"slices"
 	"sync"
 
 	"chsink/internal/transcode"
 	"chsink/source"
 )
 
-const (
-	// cachedDecoders bounds the column buffers that each goroutine of the pool keeps.
-	cachedDecoders = 8
-	// leastQueue keeps the pool busy while a source waits for its next fetch.
-	leastQueue = 16
-)
+// leastQueue keeps the pool busy while a source waits for its next fetch.
+const leastQueue = 16
 
 // Pool is the bounded set of goroutines that decode chunks, for all mappings. They never wait
-// for a server. Each owns its decoders.
+// for a server.
 type Pool struct {
 	size       int
+	budget     *Budget
+	decoders   idleDecoders
 	jobs       chan job
 	goroutines sync.WaitGroup
 }
@@ -28,12 +25,14 @@ type job struct {
 	// plans is nil if the tables have not been read yet.
 	plans *transcode.Plans
 	chunk *source.Chunk
-	done  func(transcode.Content)
+	// charge is what the chunk has taken from the budget.
+	charge int
+	done   func(transcode.Content)
 }
 
 // NewPool returns a pool of so many goroutines, which Start starts.
-func NewPool(size int) *Pool {
-	return &Pool{size: size, jobs: make(chan job, max(2*size, leastQueue))}
+func NewPool(size int, budget *Budget) *Pool {
+	return &Pool{size: size, budget: budget, decoders: idleDecoders{maxBytes: budget.forDecoders}, jobs: make(chan job, max(2*size, leastQueue))}
 }
 
 // Start starts the goroutines.
@@ -50,44 +49,26 @@ func (p *Pool) Stop() {
 }
 
 func (p *Pool) serve() {
-	var cache decoderCache
 	for j := range p.jobs {
-		decoder := cache.take(j.plans)
-		if decoder == nil {
-			// The sender builds such a batch again, and reports the error if that comes back.
-			j.done(transcode.Undecoded(j.chunk.Messages))
-			continue
-		}
-
-		content := decoder.DecodeAtOnce(j.chunk.Messages)
-		if j.chunk.Size < transcode.LargeBuffer {
-			cache.keep(decoder)
-		}
-		j.done(content)
+		j.done(p.decode(j))
 	}
 }
 
-// decoderCache has the decoders that one goroutine has used last, the most recent at the end.
-type decoderCache []*transcode.Decoder
+// decode may leave a chunk to its sender, which builds the batch again when there is room, and
+// reports the error if there can be no decoder. The budget is overdrawn here when the chunks before
+// this one have become far larger than was foreseen.
+func (p *Pool) decode(j job) transcode.Content {
+	if j.plans == nil || p.budget.isOverdrawnBeside(j.charge) {
+		return transcode.Undecoded(j.chunk.Messages)
+	}
+	decoder := p.decoders.take(j.plans)
+	if decoder == nil {
+		return transcode.Undecoded(j.chunk.Messages)
+	}
 
-// take removes the decoder for the plans, or makes one. It returns nil if there can be none.
-func (c *decoderCache) take(plans *transcode.Plans) *transcode.Decoder {
-	if plans == nil {
-		return nil
+	content := decoder.DecodeAtOnce(j.chunk.Messages)
+	if j.chunk.Size < transcode.LargeBuffer {
+		p.decoders.keep(decoder)
 	}
-	at := slices.IndexFunc(*c, func(d *transcode.Decoder) bool { return d.Plans() == plans })
-	if at < 0 {
-		decoder, _ := plans.NewDecoder()
-		return decoder
-	}
-	decoder := (*c)[at]
-	*c = slices.Delete(*c, at, at+1)
-	return decoder
-}
-
-func (c *decoderCache) keep(decoder *transcode.Decoder) {
-	if len(*c) == cachedDecoders {
-		*c = slices.Delete(*c, 0, 1)
-	}
-	*c = append(*c, decoder)
+	return content
 }

@@ -18,14 +18,9 @@ import (
 
 // This file has a worker's side of source.Receiver, which says what each method means.
 
-const (
-	// flushPatience is how many failed tries a flush waits out. What it leaves is not lost, and
-	// holding up a rebalance would stop the group's other mappings.
-	flushPatience = 3
-	// largeChunkCopies is how often a large message is in memory while it is decoded: in its
-	// chunk, in the decoder's buffers, and in a block.
-	largeChunkCopies = 3
-)
+// flushPatience is how many failed tries a flush waits out. What it leaves is not lost, and
+// holding up a rebalance would stop the group's other mappings.
+const flushPatience = 3
 
 // Assigned starts an assignment, and returns where to read it from. If it comes with the intent
 // of an open batch, that batch is recovered first.
@@ -86,20 +81,38 @@ func (w *Worker) Room() (bool, <-chan struct{}) {
 	return reason == notClosed, changed
 }
 
+// ChunkMessages is the most messages that the next chunk should have, for the memory of its rows.
+func (w *Worker) ChunkMessages() int {
+	plans := w.plans()
+	if plans == nil {
+		return 1
+	}
+	return w.forecast.under(plans).RunLength(plans)
+}
+
+// plans is nil if the tables have not been read yet.
+func (w *Worker) plans() *transcode.Plans {
+	if version := w.options.Tables.Current(); version != nil {
+		return version.Plans
+	}
+	return nil
+}
+
 // Deliver has the pool decode a chunk, and the intake join the result to a batch.
 func (w *Worker) Deliver(chunk *source.Chunk) {
-	charge := chunk.Size
-	if charge >= transcode.LargeBuffer {
-		charge *= largeChunkCopies
-	}
+	plans := w.plans()
+	charge := w.forecast.charge(plans, chunk)
 	w.account.Add(charge)
 	fragment := w.intake.begin(chunk)
 
-	var plans *transcode.Plans
-	if version := w.options.Tables.Current(); version != nil {
-		plans = version.Plans
-	}
-	w.options.Pool.jobs <- job{plans: plans, chunk: chunk, done: func(content transcode.Content) {
+	w.options.Pool.jobs <- job{plans: plans, chunk: chunk, charge: charge, done: func(content transcode.Content) {
+		w.forecast.note(chunk, &content)
+		w.gate.nextCharge.Store(int64(w.forecast.charge(plans, chunk)))
+		wasMeasuring := !w.gate.hasMeasured.Load()
+		if content.Tally.Messages > 0 {
+			w.gate.hasMeasured.Store(true)
+		}
+
 		fragment.Content = content
 		if w.keepsChunks {
 			fragment.Chunk = chunk
@@ -114,7 +127,7 @@ func (w *Worker) Deliver(chunk *source.Chunk) {
 			assembler.Add(fragment, time.Now())
 		})
 		w.progress.notify()
-		if wasLagging {
+		if wasLagging || wasMeasuring {
 			w.options.Budget.room.notify()
 		}
 	}}

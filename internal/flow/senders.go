@@ -13,7 +13,7 @@ import (
 
 // maxSenders bounds the batches that one worker has under way. Each lane has a sender of its
 // own up to that number, and further lanes share them.
-const maxSenders = 4
+const maxSenders = batch.MaxWidth
 
 // senders are a worker's senders. Each is made for its first batch, and runs from then on, but
 // not before the worker is ready.
@@ -105,6 +105,17 @@ func (s *senders) backlog() (bytes int, oldest time.Time) {
 		oldest = earlier(oldest, ownOldest)
 	})
 	return bytes, oldest
+}
+
+// searching reports whether any is looking for refused rows, and how many messages those have found.
+func (s *senders) searching() (found int, isSearching bool) {
+	s.each(func(sender *deliver.Sender) {
+		if own, searches := sender.Searching(); searches {
+			found += own
+			isSearching = true
+		}
+	})
+	return found, isSearching
 }
 
 // earlier returns the earlier of two times, of which a zero one does not count.

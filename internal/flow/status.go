@@ -120,6 +120,9 @@ func (w *Worker) Status(reading Reading) status.Mapping {
 		s.LagSeconds = float64(age.Milliseconds()) / 1000
 	}
 
+	if found, isSearching := w.senders.searching(); isSearching {
+		s.Cause, s.Reason = status.CauseSchema, fmt.Sprintf("looking for the messages whose rows ClickHouse refuses; %d found so far", found)
+	}
 	w.describeState(&s, reading)
 	return s
 }

@@ -45,11 +45,13 @@ type Worker struct {
 	// keepsChunks says that the source cannot read a range again, and recovers that it can store intents.
 	keepsChunks, recovers bool
 
-	gate    *Gate
-	intake  *intake
-	senders *senders
-	meter   *meter
-	account *Account
+	gate     *Gate
+	intake   *intake
+	senders  *senders
+	meter    *meter
+	account  *Account
+	forecast forecast
+	distance deliver.Distance
 
 	// progress is notified when a chunk has been decoded, a try has ended, or a track has.
 	progress signal
@@ -70,12 +72,14 @@ func NewWorker(options Options) *Worker {
 	w.gate = &Gate{pause: options.Pause, account: w.account, holdsBack: isHolder && holder.HoldsBack(), handlers: options.Pool.size}
 	w.meter = &meter{observer: options.Observer, log: options.Log, deadLetterPlace: options.DeadLetters.Place()}
 	w.senders = &senders{report: w.takeReport, options: deliver.Options{
-		Policy: options.Policy, Tables: options.Tables, Log: groupLog{options.Source, recorder}, Rereader: rereader, Lags: options.Source.Lags,
+		Policy: options.Policy, Pace: deliver.NewPace(options.Limits.Interval), Limits: options.Limits, Distance: &w.distance,
+		Tables: options.Tables, Log: groupLog{options.Source, recorder}, Rereader: rereader, Lags: options.Source.Lags,
 		DeadLetters: options.DeadLetters, Memory: w.account, Meter: w.meter, Logger: options.Log,
 	}}
 	w.intake = &intake{
 		senders: w.senders, assembler: batch.NewAssembler(options.Limits, options.Policy.Exact), tracks: map[*source.Assignment]*batch.Track{},
 	}
+	w.intake.assembler.SetPace(deliver.FirstRows, false)
 	return w
 }
 
@@ -178,12 +182,17 @@ func (w *Worker) Stop() {
 
 // takeReport passes on what a sender says about one try.
 func (w *Worker) takeReport(sender int, r deliver.Report) {
+	isFar := w.distance.IsFar()
 	w.intake.change(func(assembler *batch.Assembler) {
+		assembler.SetFar(isFar)
 		if r.Finished {
 			assembler.Finished(r.Lane, r.Parts)
 		}
 		if r.Written {
 			assembler.Regrow()
+		}
+		if r.PaceRows > 0 {
+			assembler.SetPace(r.PaceRows, r.WasSlow)
 		}
 		if r.TooLarge > 0 {
 			assembler.Shrink(r.TooLarge)

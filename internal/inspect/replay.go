@@ -191,6 +191,7 @@ type unaccounted struct{}
 
 func (unaccounted) Add(int)                                      {}
 func (unaccounted) Reserve(context.Context, int) (func(), error) { return func() {}, nil }
+func (unaccounted) Spare() int                                   { return 0 }
 func (unaccounted) Tight() bool                                  { return false }
 func (unaccounted) Count(status.Counts)                          {}
 func (unaccounted) Inserted(int, time.Duration)                  {}

@@ -64,6 +64,8 @@ type Shard interface {
 // Scratch shows what a table would make of rows, and writes nothing.
 type Scratch interface {
 	Try(ctx context.Context, blocks ...column.Block) (rows []string, refusal *writer.Error, err error)
+	Violations(ctx context.Context, owners []uint32, blocks ...column.Block) (map[uint32]*writer.Error, error)
+	Alike(ctx context.Context, sample column.Block, owners []uint32, blocks ...column.Block) ([]uint32, error)
 	Untried() []error
 }
 

@@ -29,6 +29,8 @@ type Decoder struct {
 	router *router // nil without a filter or routes
 	fields fieldFinder
 	made   time.Time
+	// largest is the size of the largest content so far.
+	largest int
 }
 
 // Veto has the last word on a message that has been decoded. An error makes the message a
@@ -113,6 +115,16 @@ func (d *Decoder) appendRecord(record format.Record) error {
 // Plans returns those that the decoder follows.
 func (d *Decoder) Plans() *Plans { return d.plans }
 
+// Size is about the memory that the decoder keeps between two runs. Its buffers grow by doubling at most.
+func (d *Decoder) Size() int {
+	const ownBytes, columnBytes = 16 << 10, 1 << 10
+	size := ownBytes + 2*d.largest
+	for _, plan := range d.plans.Tables {
+		size += len(plan.Columns) * columnBytes
+	}
+	return size
+}
+
 // DecodeAtOnce never waits, as the handler pool must not. If a message's schema has not been
 // loaded, it returns Undecoded content, whose batch is built again when it is sent.
 func (d *Decoder) DecodeAtOnce(messages []source.Message) Content {
@@ -170,6 +182,7 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 	}
 
 	d.freeze(&content)
+	d.largest = max(d.largest, content.Size())
 	return content, outage
 }
 

@@ -112,6 +112,9 @@ func (p *Plans) Describe(tables []*table.Table) bool {
 	return slices.EqualFunc(p.Tables, tables, func(plan *decode.Plan, t *table.Table) bool { return plan.Table.Equal(t) })
 }
 
+// Shards is the number of blocks that a content has for each table.
+func (p *Plans) Shards() int { return p.shards }
+
 // Bars reports whether the server has refused a column of that name.
 func (p *Plans) Bars(name string) bool { return p.barred[name] != nil }
 

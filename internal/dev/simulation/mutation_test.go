@@ -28,8 +28,8 @@ func shortcuts() []shortcut {
 	const lost, repeated = "is lost", "is repeated"
 	return []shortcut{
 		{
-			name: "an owner replays only its own partitions", file: "internal/deliver/builder.go", finding: lost,
-			edits: []string{"\t\tvar tally transcode.Tally\n", "\t\tif span.Track == nil { continue }\n\t\tvar tally transcode.Tally\n"},
+			name: "an owner replays only its own partitions", file: "internal/deliver/rebuild.go", finding: lost,
+			edits: []string{"\tif err := r.checkRoom(); err != nil {\n", "\tif span.Track == nil { return nil }\n\tif err := r.checkRoom(); err != nil {\n"},
 		},
 		{
 			name: "commit first, then open", file: "internal/deliver/sender.go", finding: repeated,

@@ -50,6 +50,7 @@ var errDead = errors.New("the process is dead")
 type process struct {
 	name      string
 	scheduler *scheduler
+	sends     *sends
 	instance  Instance
 	config    atomic.Pointer[[]byte]
 
@@ -86,6 +87,10 @@ func (p *process) call(ctx context.Context, c call, serve func() error) error {
 	r := &request{
 		call: c, process: p, key: p.name + " " + table + "/" + sender + " " + string(c.step) + " " + c.subject,
 		ctx: ctx, serve: serve, answer: make(chan error, 1),
+	}
+
+	if c.step == stepSend {
+		defer p.sends.begin(send{process: p, table: table, sender: sender, topic: c.rows[0].Topic})()
 	}
 
 	p.scheduler.submit(r)

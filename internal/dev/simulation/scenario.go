@@ -82,7 +82,7 @@ func drawScenario(s *scheduler) scenario {
 }
 
 func drawSettings(s *scheduler) settings {
-	return settings{batchRows: pick(s, 10, 1000), interval: pick(s, 300*time.Millisecond, time.Second), hasRoute: s.oneIn(3)}
+	return settings{batchRows: pick(s, 3, 10, 1000), interval: pick(s, 300*time.Millisecond, time.Second), hasRoute: s.oneIn(3)}
 }
 
 func (sc scenario) topics() []string {

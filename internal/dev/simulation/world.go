@@ -32,6 +32,8 @@ type Result struct {
 	// Struck counts the faults by their names.
 	Struck   map[string]int
 	Messages int
+	// SideBySide counts the inserts that began while another batch of their topic was being sent.
+	SideBySide int
 	// Counts sums those of all processes.
 	Counts status.Counts
 	// Digest is a hash of every event, with its time.
@@ -47,6 +49,7 @@ type world struct {
 	model     *ClickHouse
 	fleet     *fleet
 	ledger    *ledger
+	sends     sends
 
 	// faults are the kinds of this run. With few kinds at once, the rare combinations get their chance.
 	faults []fault
@@ -70,6 +73,7 @@ func Run(seed uint64, start func(Host) (Instance, error), trace io.Writer) (Resu
 	w.check()
 
 	w.result.Messages = len(w.ledger.messages)
+	w.result.SideBySide = w.sends.sideBySide
 	w.result.Counts = w.fleet.counts
 	w.result.Digest = w.scheduler.digest.Sum64()
 	if len(w.failures) > 0 {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"strings"
 	"sync"
 	"time"
 )
@@ -20,6 +21,9 @@ type Relay struct {
 	clients map[net.Conn]struct{}
 	down    bool
 	hook    func(Insert) Verdict
+	// open counts the inserts under way into each table, and overlaps those that began beside another.
+	open     map[string]int
+	overlaps int
 }
 
 // Step is a moment in an insert at which a Relay can interfere.
@@ -54,7 +58,7 @@ func StartRelay(target string) (*Relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &Relay{listener: listener, target: target, clients: map[net.Conn]struct{}{}}
+	r := &Relay{listener: listener, target: target, clients: map[net.Conn]struct{}{}, open: map[string]int{}}
 	r.workers.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -103,6 +107,23 @@ func (r *Relay) Close() {
 	r.workers.Wait()
 }
 
+// Overlaps counts the inserts that have begun while another into the same table was under way.
+func (r *Relay) Overlaps() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.overlaps
+}
+
+func (r *Relay) countOpen(statement string, change int) {
+	into, _, _ := strings.Cut(statement, " (")
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if change > 0 && r.open[into] > 0 {
+		r.overlaps++
+	}
+	r.open[into] += change
+}
+
 func (r *Relay) admit(client net.Conn) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -129,6 +150,7 @@ func (r *Relay) serve(client net.Conn) {
 	defer server.Close()
 
 	watch := &insertWatch{relay: r}
+	defer watch.close()
 	r.workers.Go(func() {
 		forward(server, client, watch.fromClient)
 		client.Close()
@@ -176,6 +198,7 @@ func (w *insertWatch) fromClient(p []byte) Verdict {
 	}
 	if at := bytes.Index(p, []byte("INSERT INTO ")); at >= 0 {
 		w.statement, w.token = string(p[at:]), tokenIn(p[:at])
+		w.relay.countOpen(w.statement, 1)
 		return w.reach(BeforeOpen)
 	}
 	return Pass
@@ -199,8 +222,21 @@ func (w *insertWatch) fromServer([]byte) Verdict {
 	if w.statement == "" || w.step != BeforeData {
 		return Pass
 	}
-	defer func() { w.statement = "" }()
+	defer w.endInsert()
 	return w.reach(BeforeAck)
+}
+
+func (w *insertWatch) endInsert() {
+	if w.statement != "" {
+		w.relay.countOpen(w.statement, -1)
+		w.statement = ""
+	}
+}
+
+func (w *insertWatch) close() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.endInsert()
 }
 
 func (w *insertWatch) reach(step Step) Verdict {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,7 +67,9 @@ type workload struct {
 	topic      string
 	partitions int
 	messages   int
-	shape      weblog.Shape
+	// runLength is how many messages in a row go to one partition, or 0 for 1,000.
+	runLength int
+	shape     weblog.Shape
 	// message replaces the shape's, and is then sent with Zstandard instead of LZ4.
 	message func(id int) []byte
 	// format, unless empty, is what weblog.Encoder makes of them.
@@ -124,7 +127,7 @@ func (l *lab) fill(ctx context.Context, w workload) error {
 	}
 	outcome := kgo.AbortingFirstErrPromise(client)
 	for id := range w.messages {
-		client.Produce(ctx, &kgo.Record{Value: message(id), Partition: int32(id / 1000 % w.partitions)}, outcome.Promise())
+		client.Produce(ctx, &kgo.Record{Value: message(id), Partition: int32(id / cmp.Or(w.runLength, 1000) % w.partitions)}, outcome.Promise())
 	}
 	return errors.Join(client.Flush(ctx), outcome.Err())
 }
@@ -134,6 +137,25 @@ const logsEngine = "MergeTree PARTITION BY toDate(ts) ORDER BY (service, ts)"
 // newTable stops merges, so that no run pays for an earlier one's.
 func (l *lab) newTable(ctx context.Context, name string, shape weblog.Shape, engine string) error {
 	return l.exec(ctx, "DROP TABLE IF EXISTS "+name+" SYNC", fmt.Sprintf("CREATE TABLE %s (%s) ENGINE = %s", name, shape.Structure(), engine), "SYSTEM STOP MERGES "+name)
+}
+
+// recreate makes the table logs anew, from its definition.
+func (l *lab) recreate(ctx context.Context, definition string) error {
+	return l.exec(ctx, "DROP TABLE IF EXISTS logs SYNC", "CREATE TABLE logs "+definition)
+}
+
+// expect fails unless a query gives that result.
+func (l *lab) expect(ctx context.Context, sql, want string) error {
+	got, err := l.clickhouse.Query(ctx, sql)
+	if err == nil && got != want {
+		return fmt.Errorf("%.80s gives %q, not %q", sql, got, want)
+	}
+	return err
+}
+
+// expectIDs fails unless a table has so many rows, each with another id.
+func (l *lab) expectIDs(ctx context.Context, table string, rows int) error {
+	return l.expect(ctx, "SELECT count(), uniqExact(id) FROM "+table, fmt.Sprintf("%d\t%[1]d", rows))
 }
 
 func (l *lab) exec(ctx context.Context, statements ...string) error {

@@ -23,7 +23,7 @@ func main() {
 	var o options
 	flag.IntVar(&o.messages, "messages", 2_000_000, "the messages in a run; the largest has ten times as many")
 	flag.IntVar(&o.rounds, "rounds", 5, "the runs of which a median is taken")
-	flag.StringVar(&o.only, "only", "cost,others,formats,scale,instances,topics,memory,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
+	flag.StringVar(&o.only, "only", "cost,others,formats,scale,instances,topics,memory,limits,sparse,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
 	flag.StringVar(&o.sinker, "sinker", "", "the path of a clickhouse_sinker binary to measure too")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -58,7 +58,12 @@ func run(ctx context.Context, o options) error {
 		{o.wants("scale"), l.scale},
 		{o.wants("instances"), l.instances},
 		{o.wants("memory"), l.memory},
+		{o.wants("limits"), l.limits},
+		{o.wants("sparse"), l.sparse},
+		{o.wants("refused"), l.refused},
+		{o.wants("view"), l.slowView},
 		{o.wants("latency"), l.latency},
+		{o.wants("far"), l.far},
 		{o.wants("rocketmq"), l.rocketMQ},
 		{o.wants("topics"), l.manyTopics}, // late, as its topics slow the broker
 		{o.wants("profile"), l.profile},

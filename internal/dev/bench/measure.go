@@ -147,6 +147,7 @@ func (l *lab) drain(ctx context.Context, w workload, binary string, args ...stri
 // sinkSetup is how a run differs from the default configuration.
 type sinkSetup struct {
 	clickhouse, mapping string // more keys, in flow style
+	top                 string // more lines
 	mappings            []string
 	relayed             bool
 }
@@ -164,8 +165,8 @@ func (l *lab) configure(w workload, s sinkSetup) (string, error) {
 		kind, broker = "rocketmq", w.nameServer
 	}
 	file := filepath.Join(l.dir, "sink.yaml")
-	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0'}\n",
-		kind, broker, l.group(), address, s.clickhouse, strings.Join(s.mappings, ", ")), 0o600)
+	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0'}\n%s\n",
+		kind, broker, l.group(), address, s.clickhouse, strings.Join(s.mappings, ", "), s.top), 0o600)
 }
 
 func (l *lab) startSink(w workload, s sinkSetup) (*testserver.Sink, error) {

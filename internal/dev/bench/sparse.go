@@ -15,21 +15,27 @@ func (l *lab) sparse(ctx context.Context) error {
 		return fmt.Appendf(nil, `{"id":%d,"c%d":%[1]d}`, id, id%sparseWidth)
 	}}
 	rounds := min(l.rounds, 3)
-	results, err := l.measure(ctx, rounds, contender{name: "Wide and sparse", workload: w, run: l.loadSparse})
+	var contenders []contender
+	for _, handlers := range []int{2, 8, 32} {
+		run := func(ctx context.Context, w workload) (usage, error) { return l.loadSparse(ctx, w, handlers) }
+		contenders = append(contenders, contender{name: fmt.Sprint(handlers), workload: w, run: run})
+	}
+	results, err := l.measure(ctx, rounds, contenders...)
 	if err != nil {
 		return err
 	}
 
-	u := results[0]
 	fmt.Printf("\n%d messages into %d Nullable(Int64) columns; medians of %d runs.\n\n", w.messages, sparseWidth, rounds)
-	fmt.Println("| Its CPU s | Messages/s | Peak MiB |\n|--:|--:|--:|")
-	fmt.Printf("| %.2f | %.1fk | %.0f |\n", u.cpu, u.rate/1000, u.peakMiB)
+	fmt.Println("| Handlers | Its CPU s | Messages/s | Peak MiB |\n|--:|--:|--:|--:|")
+	for i, u := range results {
+		fmt.Printf("| %s | %.2f | %.1fk | %.0f |\n", contenders[i].name, u.cpu, u.rate/1000, u.peakMiB)
+	}
 	return nil
 }
 
 // loadSparse runs sink, and checks the id and some of the columns. Those are all that it stores,
 // as writing parts with so many columns would keep the server busy for minutes.
-func (l *lab) loadSparse(ctx context.Context, w workload) (usage, error) {
+func (l *lab) loadSparse(ctx context.Context, w workload, handlers int) (usage, error) {
 	columns := make([]string, sparseWidth)
 	for i := range columns {
 		columns[i] = fmt.Sprintf("c%d Nullable(Int64)", i)
@@ -41,7 +47,7 @@ func (l *lab) loadSparse(ctx context.Context, w workload) (usage, error) {
 		return usage{}, err
 	}
 
-	u, err := l.sink(sinkSetup{})(ctx, w)
+	u, err := l.sink(sinkSetup{top: fmt.Sprint("handlers: ", handlers)})(ctx, w)
 	if err != nil {
 		return u, err
 	}

@@ -180,13 +180,13 @@ func (c *chaos) everywhere(table string) string {
 	return "(" + strings.Join(parts, " UNION ALL ") + ")"
 }
 
-// add starts an instance. Every other one is far from ClickHouse and has small batches, so that it
-// sends several side by side.
+// add starts an instance. Every other one is far from ClickHouse, so that it sends several batches
+// side by side while it catches up. Much smaller ones would not let it catch up at all.
 func (c *chaos) add() {
 	isFar := c.starts%2 == 0
 	rows := 100 << c.random.IntN(8)
 	if isFar {
-		rows = 40
+		rows = 1000
 	}
 
 	var relays []*testserver.Relay
@@ -199,7 +199,7 @@ func (c *chaos) add() {
 
 		address := relay.Address()
 		if isFar {
-			address = c.lateFront(address, 25*time.Millisecond)
+			address = c.lateFront(address, 20*time.Millisecond)
 		}
 		c.destination += fmt.Sprintf("[%q], ", address)
 	}

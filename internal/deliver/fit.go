@@ -64,7 +64,7 @@ func (b builder) decodeInRuns(ctx context.Context, a *Attempt, span *batch.Span,
 	}
 
 	finer := batch.NewSpan(span.Partition, span.Start, span.End)
-	_, err = reader{b.options}.read(ctx, finer, func(chunk *source.Chunk) error {
+	_, err = reader(b).read(ctx, finer, func(chunk *source.Chunk) error {
 		for run, end := range runsOf(chunk, func() int { return length }) {
 			content, err := decoder.Decode(ctx, run, a.refusalOf)
 			if err != nil {

@@ -56,7 +56,15 @@ func (l *ledger) produce(s *scheduler, p *partition, mayPoison bool) {
 	case s.oneIn(10):
 		m.rows = pick(s, 2, 3)
 	}
+	l.add(m)
+}
 
+// produceOrdinary appends a message that reaches the topic's table and passes its view.
+func (l *ledger) produceOrdinary(p *partition) {
+	l.add(&message{partition: p, offset: p.end(), firstID: uint64(len(l.byRow)), rows: 1})
+}
+
+func (l *ledger) add(m *message) {
 	var records []string
 	for range m.rows {
 		records = append(records, fmt.Sprintf(`{"id":%d,"n":%d}`, len(l.byRow), m.n))
@@ -66,7 +74,7 @@ func (l *ledger) produce(s *scheduler, p *partition, mayPoison bool) {
 	if m.n == brokenN {
 		value = "not " + value
 	}
-	p.values = append(p.values, []byte(value))
+	m.partition.values = append(m.partition.values, []byte(value))
 	l.messages = append(l.messages, m)
 }
 

@@ -245,6 +245,17 @@ func (w *world) recover() {
 
 	// The last messages are produced within two seconds.
 	s.runUntil(2*time.Second, func() bool { return false })
+
+	// A message on which a view throws waits for one that passes, and retention may have left none.
+	if w.scenario.triesViews {
+		for _, p := range w.broker.partitions {
+			w.ledger.produceOrdinary(p)
+		}
+		for _, session := range w.broker.sessions {
+			session.member.fetchSoon()
+		}
+	}
+
 	drained := s.runUntil(recoveryLimit, func() bool { return w.broker.isDrained(w.scenario.exact) })
 	if !drained {
 		w.failures = append(w.failures, fmt.Errorf("progress has not resumed within %v of the last fault:%s", recoveryLimit, w.fleet.describe()))

@@ -123,7 +123,7 @@ func simulateWith(t *testing.T, file, text string) (output []byte, err error) {
 	testenv.Check(t, os.WriteFile(replacement, []byte(text), 0o600))
 	testenv.Check(t, os.WriteFile(overlay, description, 0o600))
 
-	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestSimulation$", "./pipeline", "-faults", "200000")
+	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestSimulation$", "./pipeline", "-seed", "2001", "-faults", "1000000")
 	command.Dir = root
 	return command.CombinedOutput()
 }

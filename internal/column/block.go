@@ -2,6 +2,7 @@ package column
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"runtime"
 )
@@ -102,19 +103,24 @@ const hugeBlock = 24 << 20
 func (s *Schema) Freeze(builders []*Builder) Block {
 	block := Block{Rows: builders[0].rows}
 	if block.Rows > 0 {
-		size := 0
+		streams := builders[0].streams[:0]
 		for _, b := range builders {
-			size += b.encodedSize()
+			streams = b.appendStreams(streams)
+		}
+		builders[0].streams = streams
+
+		size := 0
+		block.ends = make([]int, len(streams))
+		for i, stream := range streams {
+			size += len(stream)
+			block.ends[i] = size
 		}
 
 		if size >= hugeBlock {
 			runtime.GC()
 		}
-		block.data = make([]byte, 0, size)
-		block.ends = make([]int, 0, s.streams)
-		for _, b := range builders {
-			b.appendStreams(&block)
-		}
+		block.data = bytes.Join(streams, nil) // which, unlike make, does not clear the memory first
+		clear(streams)
 	}
 
 	for _, b := range builders {
@@ -123,29 +129,16 @@ func (s *Schema) Freeze(builders []*Builder) Block {
 	return block
 }
 
-func (b *Builder) encodedSize() int {
+// appendStreams lists the builder's streams. It must be reset before it takes further values.
+func (b *Builder) appendStreams(streams [][]byte) [][]byte {
 	if b.dict != nil {
-		return b.dict.encodedSize(b.data)
+		b.data = b.dict.encode(b.data)
 	}
-	n := len(b.nulls) + len(b.data)
+	streams = append(streams, b.nulls, b.data)
 	for _, elem := range b.Elems {
-		n += elem.encodedSize()
+		streams = elem.appendStreams(streams)
 	}
-	return n
-}
-
-func (b *Builder) appendStreams(block *Block) {
-	block.data = append(block.data, b.nulls...)
-	block.ends = append(block.ends, len(block.data))
-	if b.dict != nil {
-		block.data = b.dict.appendEncoded(block.data, b.data)
-	} else {
-		block.data = append(block.data, b.data...)
-	}
-	block.ends = append(block.ends, len(block.data))
-	for _, elem := range b.Elems {
-		elem.appendStreams(block)
-	}
+	return streams
 }
 
 // Values returns the bytes of a fixed-width column that is neither Nullable nor

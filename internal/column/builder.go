@@ -2,6 +2,7 @@ package column
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"chsink/internal/shortmap"
 )
@@ -24,6 +25,9 @@ type Builder struct {
 	Elems []*Builder
 
 	rows int
+	// size and highest repeat the Type's width and largest integer, which spares each value a load.
+	size    int
+	highest uint64
 	// terse makes every error errDoesNotFit. A Variant tries its members in turn, and
 	// has no use for their reasons.
 	terse      bool
@@ -38,11 +42,13 @@ type Builder struct {
 	// length in front, so Truncate walks from here rather than from row 0.
 	markRow, markAt int
 	timeText        []byte // the text of a time, while Instant appends it
+	// streams is kept for its memory, by the first of the builders that are frozen together.
+	streams [][]byte
 }
 
 // NewBuilder returns an empty builder.
 func NewBuilder(t *Type) *Builder {
-	b := &Builder{Type: t, wrapped: t.Nullable || t.LowCardinality}
+	b := &Builder{Type: t, size: t.size, highest: t.limit[0], wrapped: t.Nullable || t.LowCardinality}
 	for _, elem := range t.stored() {
 		inner := NewBuilder(elem)
 		inner.terse = t.Kind == Variant
@@ -262,7 +268,11 @@ func (b *Builder) String(s []byte) {
 		return
 	}
 	start := len(b.data)
-	b.data = binary.AppendUvarint(b.data, uint64(len(s)))
+	if len(s) < 0x80 {
+		b.data = append(b.data, byte(len(s)))
+	} else {
+		b.data = binary.AppendUvarint(b.data, uint64(len(s)))
+	}
 	b.data = append(b.data, s...)
 	b.finish(start)
 }
@@ -283,9 +293,12 @@ func (b *Builder) putShort(s []byte) {
 
 // appendWord appends as many of v's low bytes as the type is wide, and counts no row.
 func (b *Builder) appendWord(v uint64) {
-	// In two steps, so that the slice's pointer is not stored again.
-	b.data = binary.LittleEndian.AppendUint64(b.data, v)
-	b.data = b.data[:len(b.data)-8+b.Type.size]
+	start := len(b.data)
+	if cap(b.data)-start < 8 {
+		b.data = slices.Grow(b.data, 8)
+	}
+	binary.LittleEndian.PutUint64(b.data[start:start+8], v)
+	b.data = b.data[:start+b.size]
 }
 
 // putWord appends a value of at most eight bytes.

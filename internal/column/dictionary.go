@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 	"math/bits"
+	"slices"
 
 	"chsink/internal/shortmap"
 )
@@ -81,25 +82,19 @@ func (d *dictionary) indexWidth() int {
 	return 2
 }
 
-func (d *dictionary) encodedSize(data []byte) int {
-	if len(d.indexes) == 0 {
-		return 0
-	}
-	return 3*8 + len(data) + len(d.indexes)<<d.indexWidth()
-}
-
-// appendEncoded writes the rows as one run with its own keys. The server reads
+// encode turns the entries, in place, into the rows as one run with its own keys. The server reads
 // any number of such runs in a row, so dictionaries never need merging.
-func (d *dictionary) appendEncoded(out, data []byte) []byte {
+func (d *dictionary) encode(entries []byte) []byte {
 	if len(d.indexes) == 0 {
-		return out
+		return entries[:0]
 	}
 
 	const hasOwnKeys = 1 << 9
 	width := d.indexWidth()
-	out = binary.LittleEndian.AppendUint64(out, uint64(width|hasOwnKeys))
-	out = binary.LittleEndian.AppendUint64(out, uint64(len(d.ends)))
-	out = append(out, data...)
+	var header [16]byte
+	binary.LittleEndian.PutUint64(header[:], uint64(width|hasOwnKeys))
+	binary.LittleEndian.PutUint64(header[8:], uint64(len(d.ends)))
+	out := slices.Insert(entries, 0, header[:]...)
 
 	out = binary.LittleEndian.AppendUint64(out, uint64(len(d.indexes)))
 	for _, index := range d.indexes {

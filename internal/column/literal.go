@@ -132,7 +132,7 @@ func (r *blockReader) dynamics(t *Type, discriminators []byte) []string {
 	return values
 }
 
-// dictionaryLiterals reads what dictionary.appendEncoded has written.
+// dictionaryLiterals reads what dictionary.encode has written.
 func dictionaryLiterals(t *Type, data []byte, rows int) []string {
 	if rows == 0 {
 		return nil

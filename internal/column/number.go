@@ -12,13 +12,12 @@ import (
 // Integer appends to an integer type of up to 64 bits. It reports false, and leaves
 // the explanation to Number, if the value does not fit.
 func (b *Builder) Integer(negative bool, magnitude uint64) bool {
-	highest := b.Type.limit[0]
 	if negative {
-		if b.Type.Kind == Uint || magnitude-1 > highest {
+		if b.Type.Kind == Uint || magnitude-1 > b.highest {
 			return false
 		}
 		magnitude = -magnitude
-	} else if magnitude > highest {
+	} else if magnitude > b.highest {
 		return false
 	}
 

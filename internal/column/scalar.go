@@ -2,10 +2,8 @@ package column
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"net/netip"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -112,77 +110,6 @@ func (b *Builder) putFixedString(s []byte) error {
 	start := len(b.data)
 	b.data = appendZeros(append(b.data, s...), b.Type.size-len(s))
 	b.finish(start)
-	return nil
-}
-
-func (b *Builder) putUUID(s []byte) error {
-	digits := s
-	switch {
-	case len(s) == 38 && s[0] == '{' && s[37] == '}':
-		digits = s[1:37]
-	case len(s) == 45 && bytes.EqualFold(s[:9], []byte("urn:uuid:")):
-		digits = s[9:]
-	}
-
-	var quarters [4]uint64 // eight digits each
-	long := binary.BigEndian.Uint64
-	short := func(s []byte) uint64 { return uint64(binary.BigEndian.Uint32(s)) }
-	if d := digits; len(d) == 36 && d[8] == '-' && d[13] == '-' && d[18] == '-' && d[23] == '-' {
-		quarters = [4]uint64{long(d), short(d[9:])<<32 | short(d[14:]), short(d[19:])<<32 | short(d[24:]), long(d[28:])}
-	} else if len(d) == 32 {
-		quarters = [4]uint64{long(d), long(d[8:]), long(d[16:]), long(d[24:])}
-	}
-
-	var wrong uint64
-	for i, q := range quarters {
-		wrong |= notHex(q)
-		quarters[i] = fromHex(q)
-	}
-	if wrong != 0 {
-		return b.refuse(s, "is not a UUID of 32 hexadecimal digits")
-	}
-
-	// The server keeps each half as a little-endian number.
-	start := len(b.data)
-	b.data = binary.LittleEndian.AppendUint64(b.data, quarters[0]<<32|quarters[1])
-	b.data = binary.LittleEndian.AppendUint64(b.data, quarters[2]<<32|quarters[3])
-	b.finish(start)
-	return nil
-}
-
-const eachByte = 0x0101010101010101
-
-// notHex is zero if all eight bytes are hexadecimal digits. Adding 0x80-c sets a
-// byte's top bit if it is c or more.
-func notHex(w uint64) uint64 {
-	lower := w | 0x20*eachByte
-	digit := (w + (0x80-'0')*eachByte) &^ (w + (0x7F-'9')*eachByte)
-	letter := (lower + (0x80-'a')*eachByte) &^ (lower + (0x7F-'f')*eachByte)
-	return (w | ^(digit | letter)) & (0x80 * eachByte)
-}
-
-// fromHex reads eight digits, the first in the highest byte. Only letters have bit 6.
-func fromHex(w uint64) uint64 {
-	w = w&(0x0F*eachByte) + 9*(w>>6&eachByte)
-	w = (w>>4 | w) & 0x00FF00FF00FF00FF
-	w = (w>>8 | w) & 0x0000FFFF0000FFFF
-	return (w>>16 | w) & 0xFFFFFFFF
-}
-
-func (b *Builder) putIP(s []byte) error {
-	addr, err := netip.ParseAddr(view(s))
-	switch {
-	case err != nil || addr.Zone() != "":
-		return b.refuse(s, "is not an IP address")
-	case b.Type.Kind == IPv6:
-		v := addr.As16()
-		b.putBytes(v[:])
-	case addr.Unmap().Is4():
-		v := addr.As4()
-		b.putWord(uint64(binary.BigEndian.Uint32(v[:])))
-	default:
-		return b.refuse(s, "is an IPv6 address, but the type is IPv4")
-	}
 	return nil
 }
 

@@ -2,6 +2,7 @@ package column
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"strings"
 	"time"
@@ -88,6 +89,10 @@ func twoDigits(s []byte, i int) int {
 
 // parseISO reads RFC 3339 and its relatives that start with the year.
 func (w *wallTime) parseISO(s []byte) bool {
+	if w.parseUsualStart(s) {
+		return w.parseZone(w.cutFraction(s[len(time.DateTime):]))
+	}
+
 	if len(s) < 10 || s[4] != s[7] || s[4] != '-' && s[4] != '/' && s[4] != '.' {
 		return false
 	}
@@ -120,6 +125,34 @@ func (w *wallTime) parseISO(s []byte) bool {
 	}
 	w.second = int64(hour*3600 + minute*60 + second)
 	return w.parseZone(s)
+}
+
+// parseUsualStart reads "2006-01-02T15:04:05", also with a space for the T, eight bytes at a time.
+func (w *wallTime) parseUsualStart(s []byte) bool {
+	if len(s) < len(time.DateTime) || s[10] != 'T' && s[10] != ' ' {
+		return false
+	}
+	date, dateFits := digitPairs(s, "0000-00-")
+	clock, clockFits := digitPairs(s[11:], "00:00:00")
+	hour, minute, second := byte(clock), byte(clock>>24), byte(clock>>48)
+	if !dateFits || !clockFits || hour > 23 || minute > 59 || second > 59 {
+		return false
+	}
+
+	w.second = int64(hour)*3600 + int64(minute)*60 + int64(second)
+	return w.setDay(int(byte(date))*100+int(byte(date>>16)), int(byte(date>>40)), twoDigits(s, 8))
+}
+
+// digitPairs compares eight bytes with a pattern in which 0 stands for any digit. Each byte of
+// pairs has the number of two digits that starts at its place.
+func digitPairs(s []byte, pattern string) (pairs uint64, fits bool) {
+	expected := binary.LittleEndian.Uint64([]byte(pattern))
+	values := binary.LittleEndian.Uint64(s) ^ expected
+
+	// Adding 0x7F-n sets a byte's top bit if it is above n. Of the pattern's bytes, only 0 has an empty low half.
+	separators := (expected&(0x0F*eachByte) + 0x7F*eachByte) >> 7 & eachByte
+	above := values + (0x7F-9)*eachByte + 9*separators | values
+	return values*10 + values>>8, above&(0x80*eachByte) == 0
 }
 
 // setDay sets the day, and reports whether the calendar has it.

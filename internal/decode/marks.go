@@ -20,10 +20,21 @@ func (m marks) of(text []byte) marks {
 	m = slices.Grow(m[:0], size)[:size]
 	mark(m, text[:whole])
 
-	var tail [markStep]byte
-	copy(tail[:], text[whole:])
-	mark(m[whole/8:], tail[:])
+	// The last step ends with the text, and so overlaps the one before.
+	var padded [markStep]byte
+	last := padded[:]
+	if whole > 0 {
+		last = text[len(text)-markStep:]
+	} else {
+		copy(padded[markStep-len(text):], text)
+	}
+	var found [markStep / 8]byte
+	mark(found[:], last)
 
+	const beyond = (1<<markStep - 1) << markStep
+	overlap := markStep - (len(text) - whole)
+	tail := (beyond | uint64(binary.LittleEndian.Uint32(found[:]))) >> overlap
+	binary.LittleEndian.PutUint32(m[whole/8:], uint32(tail))
 	binary.LittleEndian.PutUint64(m[size-8:], 1<<64-1)
 	return m
 }

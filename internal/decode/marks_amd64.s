@@ -31,6 +31,7 @@ TEXT ·mark(SB), NOSPLIT, $0-48
 	REPEAT(0x5c5c5c5c, X6)
 
 step:
+	PREFETCHT0 1024(SI) // the next messages, which another core has unpacked
 	MARK((SI), AX)
 	MARK(16(SI), BX)
 	SHLL $16, BX

@@ -11,6 +11,9 @@ import (
 // object is taken to have no order.
 const maxMisses = 3
 
+// unorderedRun is how many objects are taken to have no order after one in which no key was expected.
+const unorderedRun = 32
+
 // maxUnknownKeys is how many unknown keys an object remembers as such.
 const maxUnknownKeys = 256
 
@@ -23,14 +26,22 @@ func (r *reader) object(o *object, pos, depth, row int) (int, error) {
 	o.located = o.located[:0]
 
 	previous, misses := &o.head, 0
+	expectsOrder := o.head.next != nil && o.unordered == 0
+	if o.unordered > 0 {
+		o.unordered--
+		misses = maxMisses
+	}
+
 	pos, done, err := r.open(pos, depth)
 	for ; !done; pos, done, err = r.step(pos, '}') {
 		var end int
 		var last *field
-		last, pos, end = r.readExpected(o, previous, pos, depth+1, row)
-		if last != previous {
-			previous = last
-			misses = 0
+		if o.unordered == 0 {
+			last, pos, end = r.readExpected(o, previous, pos, depth+1, row)
+			if last != previous {
+				previous = last
+				misses = 0
+			}
 		}
 		if end > 0 {
 			pos = end
@@ -49,6 +60,10 @@ func (r *reader) object(o *object, pos, depth, row int) (int, error) {
 			previous = last
 		}
 	}
+
+	if expectsOrder && o.read == 0 && misses >= maxMisses {
+		o.unordered = unorderedRun
+	}
 	return pos, err
 }
 
@@ -65,17 +80,16 @@ func (r *reader) readExpected(o *object, last *field, pos, depth, row int) (_ *f
 			}
 		}
 
-		if c := f.target.column; c != nil {
-			c.open(row)
-		}
+		t := f.target
+		t.open(row)
 		value := space(buf, pos+len(f.name)+len(`"":`))
-		end = r.plain(f.target, value)
+		end = r.plain(t, value)
 		if end == 0 {
 			var err error
 			before := r.tally()
-			if end, err = r.unusual(f.target, value, depth); err != nil {
+			if end, err = r.unusual(t, value, depth); err != nil {
 				// A later duplicate may replace it. If none does, it is read again and refused.
-				f.target.b.Truncate(row)
+				t.b.Truncate(row)
 				r.restore(before)
 				break
 			}
@@ -103,9 +117,11 @@ func (r *reader) locate(o *object, pos, depth, row int, all bool) (*field, int, 
 	for {
 		var name []byte
 		var err error
+		like := spacing{colon: separator{bytes: 1}}
 		end := marks.next(pos + 1)
 		if colon := space(buf, end+1); colon < len(buf) && buf[pos] == '"' && buf[end] == '"' && buf[colon] == ':' {
 			name, pos = buf[pos+1:end], space(buf, colon+1)
+			like.colon = separatorAt(buf, end, pos)
 		} else if name, pos, err = r.keyInPassing(pos); err != nil {
 			return nil, 0, err
 		}
@@ -140,6 +156,8 @@ func (r *reader) locate(o *object, pos, depth, row int, all bool) (*field, int, 
 			} else if f.read {
 				f.target.b.Truncate(row)
 				o.located = append(o.located, f)
+			} else if err := r.checkReplaced(f, depth); err != nil {
+				return nil, 0, err
 			}
 			f.pass = o.pass
 			f.pos, f.end = pos, end
@@ -152,6 +170,8 @@ func (r *reader) locate(o *object, pos, depth, row int, all bool) (*field, int, 
 			return f, end, nil
 		}
 		pos = space(buf, end+1)
+		like.comma = separatorAt(buf, end, pos+1)
+		pos = r.locateAlike(o, pos, &like)
 	}
 }
 
@@ -204,6 +224,10 @@ func (r *reader) field(t *target, f *field, depth int) error {
 	case f.plain && t.shortcut == column.TextShortcut:
 		return t.b.Text(r.buf[f.pos+1 : f.end-1])
 	}
-	_, err := r.value(t, f.pos, depth)
-	return err
+
+	end, err := r.value(t, f.pos, depth)
+	if err != nil || end == f.end {
+		return err
+	}
+	return r.checkEnd(f, end)
 }

@@ -19,7 +19,7 @@ type rowObject struct {
 
 // fieldColumn is a column that takes a field.
 type fieldColumn struct {
-	*rowColumn
+	*target
 	name   string
 	direct *field // set if there is one path, of one step
 	paths  [][]*field
@@ -28,7 +28,7 @@ type fieldColumn struct {
 func newRowObject(p *Plan, columns []rowColumn) *rowObject {
 	root := &rowObject{object: newObject()}
 	for i, c := range p.Columns {
-		fc := fieldColumn{name: c.Name, rowColumn: &columns[i]}
+		fc := fieldColumn{name: c.Name, target: columns[i].target}
 		for _, path := range c.Paths {
 			fc.paths = append(fc.paths, root.addPath(path, len(root.columns)))
 		}
@@ -156,14 +156,14 @@ func (r *Rows) jsonRow(pos, depth int, matched bool) (int, error) {
 	s, root, unknown := &r.json, r.root, r.Unknown
 	end, err := s.object(root.object, pos, depth, r.count)
 	if err != nil {
-		return 0, err
+		return 0, s.preferSyntax(pos, depth, err)
 	}
 	matched = matched || root.read > 0
 
 	if len(root.located) > 0 {
 		found, err := r.readLocated(depth + 1)
 		if err != nil {
-			return 0, err
+			return 0, s.preferSyntax(pos, depth, err)
 		}
 		matched = matched || found
 	}

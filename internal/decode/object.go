@@ -22,6 +22,7 @@ type object struct {
 	folded      map[string]*field // nil for a name that several fields share
 	unknownKeys shortmap.Map
 	head        field // head.next is expected first
+	unordered   int   // for so many more objects, no key is expected
 
 	pass uint64 // counts the objects matched, so that fields need no reset
 	// read counts the values of this pass that were read where they stand, and located has the others.

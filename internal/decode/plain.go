@@ -25,21 +25,28 @@ func (r *reader) plain(t *target, pos int) int {
 	case column.IntegerShortcut, column.FloatShortcut:
 		return r.plainNumber(t, pos)
 	case column.BoolShortcut:
-		if pos+5 > len(r.buf) {
-			return 0
-		}
-		word := r.buf[pos : pos+5]
-		if string(word[:4]) == "true" {
-			t.b.Flag(true)
-			return pos + 4
-		}
-		if string(word) == "false" {
-			t.b.Flag(false)
-			return pos + 5
-		}
+		return r.plainBool(t, pos)
 	default:
+		return 0
 	}
-	return 0
+}
+
+// plainBool is plain for true and false. It has no branch on which of them it is.
+func (r *reader) plainBool(t *target, pos int) int {
+	if pos+len("false") > len(r.buf) {
+		return 0
+	}
+
+	// The last four letters stand one byte later in false, whose first letter has bit 1 set.
+	const spellings = "true" + "alse"
+	first := r.buf[pos]
+	isFalse := int(first >> 1 & 1)
+	start := pos + isFalse
+	if first != "tf"[isFalse] || string(r.buf[start:start+4]) != spellings[4*isFalse:4*isFalse+4] {
+		return 0
+	}
+	t.b.Flag(isFalse == 0)
+	return start + 4
 }
 
 // plainNumber is plain for an integer of up to 19 digits, or a Float64 of up to 15.

@@ -10,9 +10,6 @@ import (
 // behind, and catches up in bulk when it next gets a value or is frozen.
 type rowColumn struct {
 	*target
-	// ready says that a value needs no entry in the changes: the column is listed there,
-	// and is no member of a Nested column.
-	ready  bool
 	listed bool
 	index  int // among the plan's Columns
 	nested int // its group among the plan's nested, or -1
@@ -30,13 +27,17 @@ type changes struct {
 }
 
 // open makes the builder ready for the value of a row. It drops an earlier value of that row.
-func (c *rowColumn) open(row int) {
-	if c.b.Rows() != row || !c.ready {
-		c.prepare(row)
+func (t *target) open(row int) {
+	if t.b.Rows() != row || !t.ready {
+		t.column.prepare(row)
 	}
 }
 
+// prepare does nothing for the nil column of a target inside another value.
 func (c *rowColumn) prepare(row int) {
+	if c == nil {
+		return
+	}
 	if c.nested >= 0 {
 		if at, found := slices.BinarySearch(c.changes.nested, c.nested); !found {
 			c.changes.nested = slices.Insert(c.changes.nested, at, c.nested)

@@ -40,6 +40,7 @@ func NewRows(p *Plan) *Rows {
 		c := &r.columns[i]
 		*c = rowColumn{target: newTarget(r.builders[i]), index: i, nested: -1, changes: &r.changes}
 		c.column = c
+		c.ready = false
 	}
 	for group, members := range p.nested {
 		for _, i := range members {

@@ -12,14 +12,17 @@ type target struct {
 	b        *column.Builder
 	shortcut column.Shortcut
 	column   *rowColumn // nil inside another value
-	elems    []*target
-	members  *object // of a named Tuple
-	order    []int   // in which a Variant tries its members
-	cost     int     // of one more element in an Array or Map
+	// ready says that a value needs no entry in a Rows' changes: the column is listed there,
+	// and is no member of a Nested column.
+	ready   bool
+	elems   []*target
+	members *object // of a named Tuple
+	order   []int   // in which a Variant tries its members
+	cost    int     // of one more element in an Array or Map
 }
 
 func newTarget(b *column.Builder) *target {
-	t := &target{b: b, shortcut: b.Type.Shortcut()}
+	t := &target{b: b, shortcut: b.Type.Shortcut(), ready: true}
 	switch typ := b.Type; typ.Kind {
 	case column.Dynamic:
 		return t

@@ -273,6 +273,10 @@ type recordReader struct {
 }
 
 func (r *recordReader) number() int64 {
+	if len(r.rest) > 1 && r.rest[0]&r.rest[1] < 0x80 {
+		return r.shortNumber()
+	}
+
 	n, width := binary.Varint(r.rest)
 	if width <= 0 {
 		r.failed = true
@@ -280,6 +284,14 @@ func (r *recordReader) number() int64 {
 	}
 	r.rest = r.rest[width:]
 	return n
+}
+
+// shortNumber reads a number of one or two bytes, as nearly all are, without a branch.
+func (r *recordReader) shortNumber() int64 {
+	more := int64(r.rest[0] >> 7)
+	zigzag := int64(r.rest[0]&0x7F) | int64(r.rest[1])<<7*more
+	r.rest = r.rest[1+more:]
+	return zigzag>>1 ^ -(zigzag & 1)
 }
 
 func (r *recordReader) take(n int64) []byte {

@@ -197,3 +197,14 @@ func FuzzUnpack(f *testing.F) {
 		}
 	})
 }
+
+func TestRecordNumbersAreReadAsVarints(t *testing.T) {
+	for want := int64(-20_000); want <= 20_000; want++ {
+		for _, behind := range []string{"", "\x00", "\xff\xff"} {
+			r := recordReader{rest: append(binary.AppendVarint(nil, want), behind...)}
+			if got := r.number(); got != want || r.failed || string(r.rest) != behind {
+				t.Fatalf("got %d with %q left, want %d with %q", got, r.rest, want, behind)
+			}
+		}
+	}
+}

@@ -253,6 +253,14 @@ func (a *Attempt) markSent(version *schema.Version, now time.Time, intentText st
 	a.first = firstSend{time: now, placement: version.Placement, sharding: version.Sharding}
 }
 
+func (a *Attempt) starts() []source.Mark {
+	return a.marks(func(span *batch.Span) source.Position { return span.Start })
+}
+
+func (a *Attempt) ends() []source.Mark {
+	return a.marks(func(span *batch.Span) source.Position { return span.End })
+}
+
 // marks lists a position of each span that is still ours.
 func (a *Attempt) marks(position func(*batch.Span) source.Position) []source.Mark {
 	var marks []source.Mark

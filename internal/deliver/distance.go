@@ -32,6 +32,8 @@ type Distance struct {
 type trip struct {
 	// waited is that of the steps that carry no rows, and worked that of sending the rows.
 	waited, worked time.Duration
+	// recording is the part of waited that the intent has taken.
+	recording time.Duration
 }
 
 // IsFar reports whether batches should be under way side by side.

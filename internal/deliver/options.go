@@ -59,7 +59,8 @@ type Policy struct {
 // Log is where a batch's progress is stored. For a running mapping that is its consumer group.
 type Log interface {
 	// Record stores an intent with the positions at which its batch starts, if all of them are
-	// still held. After an error either nothing new is stored, or they have been revoked.
+	// still held. That confirms the batch before it. After an error either nothing new is stored,
+	// or they have been revoked.
 	Record(ctx context.Context, intent string, starts []source.Mark) error
 	// Confirm stores the positions at which a batch ends, and erases its intent.
 	Confirm(ctx context.Context, ends []source.Mark) error

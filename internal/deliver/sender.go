@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"chsink/backlog"
-	"chsink/internal/batch"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/status"
@@ -37,16 +36,15 @@ const maxRemedies = 5
 // The goroutine in Run owns every attempt in the backlog, and takes no lock while it waits.
 // Other goroutines may call Push, Hurry, Resume, Searching and Backlog.
 type Sender struct {
-	options Options
-	builder builder // decodes a batch again when its tables have changed
-	planner planner // decides what each destination is sent, and whether to believe its answer
-	finder  *finder // finds the messages whose rows only the server refuses
-	mender  mender  // has the remedy for each error that a retry would not end
+	options   Options
+	builder   builder   // decodes a batch again when its tables have changed
+	planner   planner   // decides what each destination is sent, and whether to believe its answer
+	finder    *finder   // finds the messages whose rows only the server refuses
+	mender    mender    // has the remedy for each error that a retry would not end
+	pacer     pacer     // learns how many rows a batch may have
+	confirmer confirmer // stores intents and confirmations
 
 	backlog *backlog.Backlog[*Attempt]
-	// isDropping says that best_effort has given the last batch up. Small batches would then
-	// only make it fall behind, so the pace does not apply.
-	isDropping bool
 	// refusedAt is when the server last refused a row.
 	refusedAt time.Time
 	// held is the hold of the front batch, if it has one, where Resume can reach it.
@@ -63,6 +61,8 @@ func NewSender(options Options) *Sender {
 	s.planner = planner{&s.options, reader{&s.options}}
 	s.finder = &finder{options: &s.options, reader: reader{&s.options}}
 	s.mender = mender{&s.options, s.finder}
+	s.pacer = pacer{pace: options.Pace}
+	s.confirmer = confirmer{options: &s.options}
 	return s
 }
 
@@ -97,6 +97,9 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 	s.joinRecoveries(a)
 	a.dropRevoked(s.options.Memory)
 	if len(a.batch.Spans) == 0 {
+		if err := s.confirmer.catchUp(ctx); err != nil {
+			return failed(err)
+		}
 		return Outcome{Kind: Done}
 	}
 	s.announceRecovery(a)
@@ -105,12 +108,13 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 		outcome := s.write(ctx, a)
 		if outcome.Kind == Done {
 			a.phase = written
-			s.isDropping = false
+			s.pacer.isDropping = false
 			s.finder.keepWitness(a.batch)
 		} else {
 			s.dropIfAllowed(ctx, a, outcome)
 		}
 		if a.phase != written && a.phase != dropped {
+			_ = s.confirmer.catchUp(ctx) // the next try comes back to it
 			return outcome
 		}
 		a.unload(s.options.Memory)
@@ -120,6 +124,20 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 		return failed(err)
 	}
 	return Outcome{Kind: Done}
+}
+
+// confirm is step 4. The batch is at the front of the backlog, if it is queued at all.
+func (s *Sender) confirm(ctx context.Context, a *Attempt) error {
+	if err := s.confirmer.catchUp(ctx); err != nil {
+		return err
+	}
+	s.joinRecoveries(a)
+
+	var next *Attempt
+	if queued := s.backlog.Batches(); len(queued) > 1 && len(a.later) == 0 {
+		next = queued[1]
+	}
+	return s.confirmer.confirm(ctx, a, next)
 }
 
 // write makes the batch durable in ClickHouse. After an error that has a remedy, it mends
@@ -140,7 +158,7 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 		if version, err = s.builder.refresh(ctx, a); err != nil {
 			return failed(err)
 		}
-		if !s.isDropping {
+		if !s.pacer.isDropping {
 			if err = s.builder.fitToPace(ctx, a, version); err != nil {
 				return failed(err)
 			}
@@ -216,6 +234,7 @@ func (s *Sender) storeRows(ctx context.Context, a *Attempt, version *schema.Vers
 		}
 
 		// 2. Record the intent. From here on, any owner of the partitions may send the batch.
+		recordBegan := time.Now()
 		if err := s.record(ctx, a, version, opened.latestTime()); err != nil {
 			opened.abandon(ctx)
 			opened.fail(err)
@@ -225,7 +244,7 @@ func (s *Sender) storeRows(ctx context.Context, a *Attempt, version *schema.Vers
 		// 3. Send the rows.
 		recorded := time.Now()
 		opened.each(func(in *insert) error { return s.send(ctx, a, in) })
-		a.trip = trip{waited: recorded.Sub(began), worked: time.Since(recorded)}
+		a.trip = trip{waited: recorded.Sub(began), recording: recorded.Sub(recordBegan), worked: time.Since(recorded)}
 	}
 	return all.mostTellingFailure()
 }
@@ -244,7 +263,7 @@ func (s *Sender) record(ctx context.Context, a *Attempt, version *schema.Version
 		return nil
 	}
 
-	text, starts := a.intent, a.marks(func(span *batch.Span) source.Position { return span.Start })
+	text, starts := a.intent, a.starts()
 	isNew := text == ""
 	if len(starts) == 0 || isNew && len(starts) < len(a.batch.Spans) {
 		return problem.WithCause(status.CauseSource, source.ErrRevoked)
@@ -256,8 +275,8 @@ func (s *Sender) record(ctx context.Context, a *Attempt, version *schema.Version
 		text = a.movedIntent()
 	}
 
-	if err := s.options.Log.Record(ctx, text, starts); err != nil {
-		return problem.WithCause(status.CauseSource, err)
+	if err := s.confirmer.record(ctx, text, starts); err != nil {
+		return err
 	}
 	a.markSent(version, now, text)
 	return nil
@@ -269,7 +288,7 @@ func (s *Sender) send(ctx context.Context, a *Attempt, in *insert) error {
 
 	sending, began := in.asSent(), time.Now()
 	duplicate, err := in.opened.Send(ctx)
-	s.notePace(a, in, sending.rows, began, err)
+	s.pacer.noteInsert(a, in, sending.rows, began, err)
 	in.delivery.noteAnswer(err)
 	if !writer.ViolatesConstraint(err) {
 		in.delivery.sentBefore = sending
@@ -284,47 +303,6 @@ func (s *Sender) send(ctx context.Context, a *Attempt, in *insert) error {
 	return s.planner.review(ctx, a, in, duplicate)
 }
 
-// notePace tells the pace of an insert that has just been answered, if that shows how long its rows take.
-// The search for refused rows counts too, so that rows keep landing while it is slow.
-func (s *Sender) notePace(a *Attempt, in *insert, rows int, began time.Time, err error) {
-	timed := timedInsert{rows: rows, took: time.Since(began), allowed: in.opened.Timeout() - began.Sub(in.openedAt)}
-	if s.options.Pace == nil || timed.allowed <= 0 {
-		return
-	}
-
-	in.delivery.ranOutOfTime = err != nil && timed.took >= timed.allowed
-	mayBeIgnored := a.origin != sealedHere || in.delivery.state >= uncertain
-	if in.delivery.ranOutOfTime || err == nil && !mayBeIgnored {
-		timed.took += a.searched
-		s.options.Pace.note(in.destination.Index, timed)
-	}
-}
-
-// confirm is step 4: it stores the positions behind the batch, which erases its intent.
-func (s *Sender) confirm(ctx context.Context, a *Attempt) error {
-	s.joinRecoveries(a)
-	ends := a.marks(func(span *batch.Span) source.Position { return span.End })
-	if len(ends) == 0 {
-		return nil
-	}
-	began := time.Now()
-	if err := s.options.Log.Confirm(ctx, ends); err != nil {
-		return problem.WithCause(status.CauseSource, err)
-	}
-	if a.trip != (trip{}) {
-		a.trip.waited += time.Since(began)
-		s.options.Distance.noteTrip(a.trip)
-	}
-
-	s.options.Meter.Confirmed(a.batch, a.phase == dropped)
-	for _, span := range a.batch.Spans {
-		if span.Owned() {
-			span.Track.Confirm(span.End)
-		}
-	}
-	return nil
-}
-
 // finish takes a batch off the backlog, and puts any parts of it in its place.
 func (s *Sender) finish(a *Attempt, outcome Outcome, report func(Report)) {
 	s.held.Store(nil)
@@ -333,24 +311,8 @@ func (s *Sender) finish(a *Attempt, outcome Outcome, report func(Report)) {
 	s.backlog.Done(parts...)
 	report(Report{
 		Lane: a.batch.Lane, Finished: true, Written: a.phase == written, Parts: len(parts), MaxSpans: outcome.maxSpans,
-		PaceRows: s.paceAfter(a), WasSlow: a.trip.worked+a.searched >= slowInsert,
+		PaceRows: s.pacer.rowsAfter(a), WasSlow: a.trip.worked+a.searched >= slowInsert,
 	})
-}
-
-// paceAfter is the PaceRows of a finished batch.
-func (s *Sender) paceAfter(a *Attempt) int {
-	switch {
-	case s.options.Pace == nil:
-		return 0
-	case s.isDropping:
-		return plenty
-	}
-
-	rows := make([]int, len(a.deliveries))
-	for i, d := range a.deliveries {
-		rows[i] = d.sentBefore.rows
-	}
-	return s.options.Pace.rowsLike(rows)
 }
 
 // requeue leaves a batch at the front of the backlog, to be tried again after a wait.
@@ -387,7 +349,7 @@ func (s *Sender) dropIfAllowed(ctx context.Context, a *Attempt, outcome Outcome)
 	if drops {
 		s.options.Logger.Error("dropping a batch, as best_effort allows", "messages", a.batch.Tally().Messages, "error", outcome.Err)
 		a.phase = dropped
-		s.isDropping = !a.ranOutOfTime()
+		s.pacer.isDropping = !a.ranOutOfTime()
 	}
 }
 

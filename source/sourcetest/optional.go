@@ -50,11 +50,14 @@ func rereads(s *scene) {
 func recordsIntents(s *scene) {
 	m := s.open(nil)
 	recorder := capability[source.Recorder](s, m, s.broker.Expect.Recorder)
-	s.produce(0, "a")
+	s.produce(0, "before", "a")
 	m.run()
-	m.awaitValues("a")
+	m.awaitValues("before", "a")
+
+	// The second intent replaces the first, and confirms the message before it.
 	a, intent := m.assignments()[0], strings.Repeat("i", 4000)
-	check(s.t, recorder.Record(s.t.Context(), intent, []source.Mark{{Assignment: a, Position: a.Start}}))
+	check(s.t, recorder.Record(s.t.Context(), "earlier", []source.Mark{{Assignment: a, Position: a.Start}}))
+	check(s.t, recorder.Record(s.t.Context(), intent, []source.Mark{{Assignment: a, Position: a.Start + 1}}))
 	m.stop()
 
 	m = s.join(confirming)

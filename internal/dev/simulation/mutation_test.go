@@ -53,7 +53,7 @@ func shortcuts() []shortcut {
 		},
 		{
 			name: "the intent is committed on some partitions only", file: "internal/deliver/sender.go", finding: repeated,
-			edits: []string{"s.options.Log.Record(ctx, text, starts)", "s.options.Log.Record(ctx, text, starts[:1])"},
+			edits: []string{"s.confirmer.record(ctx, text, starts)", "s.confirmer.record(ctx, text, starts[:1])"},
 		},
 		{
 			name: "a window of 10 is accepted", file: "internal/cluster/window.go", finding: repeated,

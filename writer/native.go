@@ -127,7 +127,7 @@ func (t *nativeTransport) takeIdle() *native.Conn {
 func (t *nativeTransport) putIdle(conn *native.Conn) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.idle) < maxIdle {
+	if len(t.idle) < maxIdleNative {
 		t.idle = append(t.idle, conn)
 	} else {
 		conn.Close()

@@ -14,8 +14,12 @@ import (
 	"chsink/internal/native"
 )
 
-// maxIdle bounds the kept connections of each kind, for each server.
-const maxIdle = 8
+// The most connections of each kind that are kept for each server. The inserts of a pattern's
+// tables come in bursts, and making a native connection costs more than a small insert does.
+const (
+	maxIdle       = 8
+	maxIdleNative = 32
+)
 
 // server is one address of ClickHouse. It only joins the parts that talk to that address, each of
 // which is safe for concurrent use.

@@ -70,7 +70,8 @@ func (c confluent) listContexts(ctx context.Context) ([]string, error) {
 
 	contexts := []string{defaultContext}
 	for _, name := range listed {
-		if name = strings.Trim(name, ":"); name != defaultContext && name != "" {
+		name = strings.Trim(name, ":")
+		if name != defaultContext && name != "" {
 			contexts = append(contexts, name)
 		}
 	}

@@ -17,6 +17,14 @@ func (a alarm) ring() {
 	}
 }
 
+// clear takes back a ring that has not been waited for.
+func (a alarm) clear() {
+	select {
+	case <-a:
+	default:
+	}
+}
+
 // wait waits for a ring, and reports whether ctx is still alive.
 func (a alarm) wait(ctx context.Context) bool {
 	select {

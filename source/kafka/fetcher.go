@@ -46,6 +46,7 @@ type fetcher struct {
 	fetchSession fetchSession
 	size         *fetchSize
 	stock        stock
+	lull         lull
 
 	// inFlight brings the outcome of the request that is under way, and is nil if there is none.
 	inFlight chan fetchOutcome
@@ -121,6 +122,7 @@ func (f *fetcher) wait() {
 		f.lingering = nil
 	case <-roomChanged:
 	case <-rung:
+		f.lull.end()
 	case <-f.session.working.Done():
 	}
 }
@@ -147,9 +149,12 @@ func (f *fetcher) askForRoom(topic string) bool {
 
 // send starts a request for the partitions that are due, if there are any and it is time for one.
 func (f *fetcher) send() {
-	if !f.maySend() {
+	if !f.maySend() || f.sendInLull() {
 		return
 	}
+	f.lull.end()
+	f.alarm.clear()
+
 	fetchable := f.fetchable()
 	if len(fetchable) == 0 && len(f.stock.replies) == 0 {
 		f.closeFetchSession()
@@ -166,9 +171,13 @@ func (f *fetcher) send() {
 	if len(f.refused) > 0 || len(f.stock.replies) > 0 {
 		wait = shortPoll
 	}
-	req := f.fetchSession.request(due, f.size.bytes, wait)
-	req.Rack = f.session.consumer.cfg.Rack
+	f.lull.whole = wait != shortPoll
+	f.start(f.fetchSession.request(due, f.size.bytes, wait), behind)
+}
 
+// start sends a request, whose outcome comes through inFlight.
+func (f *fetcher) start(req fetchRequest, behind bool) {
+	req.Rack = f.session.consumer.cfg.Rack
 	arrival := make(chan fetchOutcome, 1)
 	f.inFlight = arrival
 	f.session.workers.Go(func() {
@@ -189,8 +198,7 @@ func (f *fetcher) fetchable() []partitionFetch {
 		if p.broker() != f.broker || !p.fetchable() || reaches[p].last {
 			continue
 		}
-		target := fetchTarget{partitionKey: p.partitionKey, topicID: p.topicID, epoch: p.leader.epoch, offset: max(p.next, reaches[p].offset)}
-		f.wanted = append(f.wanted, partitionFetch{fetchTarget: target, partition: p, served: p.served, behind: target.offset < p.end})
+		f.wanted = append(f.wanted, p.fetchFrom(max(p.next, reaches[p].offset)))
 	}
 	return f.wanted
 }
@@ -224,6 +232,7 @@ func (f *fetcher) take(outcome fetchOutcome) {
 	brought := f.stock.add(f.partsOf(resp))
 
 	caughtUp := f.noteEnds(wasIncremental && !isThrottled(resp))
+	f.lull.lasts = caughtUp && f.lull.whole
 	if caughtUp {
 		f.lingering = time.After(linger*pollTime(len(f.fetchSession.entries))/longPoll - time.Since(outcome.sent))
 	}
@@ -234,6 +243,7 @@ func (f *fetcher) takeFailure(outcome fetchOutcome) {
 	// A broker may evict a session at any time. If its error means more, a full request gets that too.
 	onlySession := f.fetchSession.incremental() && outcome.resp != nil
 	f.fetchSession.failed()
+	f.lull.end()
 	if onlySession {
 		return
 	}
@@ -244,6 +254,7 @@ func (f *fetcher) takeFailure(outcome fetchOutcome) {
 
 // partsOf notes what a response says of each partition, and returns the data.
 func (f *fetcher) partsOf(resp *kmsg.FetchResponse) (parts []*part) {
+	f.lull.named = f.lull.named[:0]
 	for i := range resp.Topics {
 		topic := &resp.Topics[i]
 		for j := range topic.Partitions {
@@ -252,6 +263,7 @@ func (f *fetcher) partsOf(resp *kmsg.FetchResponse) (parts []*part) {
 			if asked == nil {
 				continue
 			}
+			f.lull.named = append(f.lull.named, asked)
 
 			if err := kerr.ErrorForCode(answer.ErrorCode); err != nil {
 				asked.failed = true
@@ -315,7 +327,7 @@ func (f *fetcher) noteEnds(silenceConfirms bool) (caughtUp bool) {
 	now := time.Now()
 
 	caughtUp = true
-	for _, asked := range f.fetchSession.entries {
+	for _, asked := range f.entriesToNote() {
 		p := asked.partition
 		if max(p.next, reaches[p].offset) < p.end {
 			caughtUp = false

@@ -2,6 +2,7 @@ package kafka
 
 import (
 	"cmp"
+	"maps"
 	"math"
 	"slices"
 	"time"
@@ -26,6 +27,12 @@ type partitionFetch struct {
 	served    uint64 // the partition's, when the fetch was planned
 	// behind says that the log is known to go on from the offset.
 	behind bool
+}
+
+// fetchFrom is the fetch of the partition at an offset. The caller holds the table's mutex.
+func (p *partition) fetchFrom(offset int64) partitionFetch {
+	target := fetchTarget{partitionKey: p.partitionKey, topicID: p.topicID, epoch: p.leader.epoch, offset: offset}
+	return partitionFetch{fetchTarget: target, partition: p, served: p.served, behind: offset < p.end}
 }
 
 // fetchSession mirrors what a broker remembers of one fetcher's requests (KIP-227). In a session a
@@ -81,6 +88,16 @@ func (s *fetchSession) request(wanted []partitionFetch, maxBytes int, wait time.
 	if !s.incremental() && len(wanted) < sessionFrom {
 		req.SessionEpoch = sessionlessEpoch
 	}
+	return req
+}
+
+// amend returns an incremental request that moves some of the session's partitions, and keeps all others.
+func (s *fetchSession) amend(moved []partitionFetch, maxBytes int, wait time.Duration) fetchRequest {
+	changed, _ := s.update(moved)
+	req := newFetchRequest(inTurn(changed), maxBytes, wait)
+	req.byName = s.byName
+	req.SessionID = s.id
+	req.SessionEpoch = s.epoch
 	return req
 }
 
@@ -177,6 +194,10 @@ func (s *fetchSession) find(resp *kmsg.FetchResponse, topic *kmsg.FetchResponseT
 		name = s.names[topic.TopicID]
 	}
 	return s.entries[partitionKey{name, number}]
+}
+
+func (s *fetchSession) all() []*sessionEntry {
+	return slices.AppendSeq(make([]*sessionEntry, 0, len(s.entries)), maps.Values(s.entries))
 }
 
 // partitions lists those that the latest request has wanted.

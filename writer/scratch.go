@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/ClickHouse/ch-go/proto"
 	"github.com/ClickHouse/clickhouse-go/v2/lib/driver"
@@ -36,7 +37,7 @@ const (
 )
 
 // Scratch shows what the server would make of rows, while nothing is written. It keeps nothing on
-// the server, and runs a few trials for each Try. It serves one goroutine.
+// the server, and runs a few trials for each Try. It is safe for concurrent use.
 type Scratch struct {
 	in       Insert // without rows
 	engine   Engine
@@ -48,6 +49,8 @@ type Scratch struct {
 	untried []error
 	// culprits are the expressions that the table itself computes.
 	culprits []culprit
+	// latestCulprit is the index of the one that was last found to throw.
+	latestCulprit atomic.Int32
 }
 
 const (

@@ -158,6 +158,44 @@ func TestAlikeRowsAreThoseThatGiveAnExpressionTheSameInputs(t *testing.T) {
 	}
 }
 
+func TestRelatedRowsShareOneOfSeveralInputs(t *testing.T) {
+	for definition, c := range map[string]struct {
+		// The first message is the sample, and each of the others is owned by its index.
+		messages []string
+		want     string
+	}{
+		"MATERIALIZED intDiv(a, b)":              {[]string{`{"a":1}`, `{"a":1}`, `{"a":2}`, `{"a":2}`, `{"a":3}`, `{"a":1,"b":1}`, `{"a":2,"b":1}`}, "[[[5]] [[2 3] [4]]]"},
+		"MATERIALIZED intDiv(a, b % 10)":         {[]string{`{"a":1}`, `{"a":2,"b":10}`, `{"a":2,"b":11}`}, "[[] [[1]]]"},
+		"MATERIALIZED toInt8(intDiv(a, b))":      {[]string{`{"a":1}`, `{"a":2}`}, "[[] [[1]]]"},
+		"MATERIALIZED intDiv(a, b) + 1":          {[]string{`{"a":1}`, `{"a":2}`}, "[[] [[1]]]"},
+		"DEFAULT intDiv(a, b)":                   {[]string{`{"a":1}`, `{"a":2}`, `{"a":3,"n":1}`}, "[[] [[1]]]"},
+		"MATERIALIZED intDiv(1, b)":              {[]string{`{"a":1}`, `{"b":2}`}, "[]"},
+		"MATERIALIZED intDiv(a + rand() % 2, b)": {[]string{`{"a":1}`, `{"a":2}`}, "[]"},
+	} {
+		t.Run(definition, func(t *testing.T) {
+			overBothProtocols(t, func(f *fixture) {
+				f.db.Query("CREATE TABLE t (a Int32, b Int32, n Int64 " + definition + ") ENGINE = MergeTree ORDER BY a")
+				var owners []uint32
+				var blocks []column.Block
+				for i, message := range c.messages {
+					blocks = append(blocks, f.insertOf("t", message).Blocks[0])
+					owners = append(owners, uint32(i))
+				}
+
+				scratch, err := f.shard.Scratch(f.Context(), Insert{Plan: f.plan("t")}, MergeTreeEngine)
+				testenv.Check(f, err)
+				byInput, err := scratch.Related(f.Context(), blocks[0], owners[1:], blocks[1:]...)
+				for _, related := range byInput {
+					slices.SortFunc(related, slices.Compare)
+				}
+				if fmt.Sprint(byInput) != c.want || err != nil {
+					f.Errorf("got %v, %v; want %s", byInput, err, c.want)
+				}
+			})
+		})
+	}
+}
+
 // expectViolator expects the owner of the bad row to be named if its refusal is a constraint's, and else nobody.
 func expectViolator(f *fixture, scratch *Scratch, refusal *Error, good, bad Insert) {
 	f.Helper()

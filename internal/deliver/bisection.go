@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync/atomic"
 
 	"chsink/internal/column"
 	"chsink/internal/decode"
@@ -21,7 +20,8 @@ const maxSuspects = 64
 
 // bisection finds refused messages. Those that violate a constraint of the table are named by one
 // query. An expression that throws ends the whole query, so a message is found by halving, and
-// then all that give the expression the same inputs.
+// then all that give the expression the same inputs. Those that share only one input with it are
+// tried one by one; see relatives.go.
 //
 // An error that is thrown for a row may be thrown for any. So a message that is refused is only a
 // suspect. It is convicted, and becomes a dead letter, if it is refused again between two tries of a
@@ -32,8 +32,8 @@ type bisection struct {
 	table   int
 	// refused gets the messages that are blamed.
 	refused map[transcode.MessageID]error
-	// count follows its length.
-	count *atomic.Int64
+	// progress is told of each answer and each find.
+	progress *searchProgress
 	// trustsRefusals blames a message without any witness.
 	trustsRefusals bool
 
@@ -49,8 +49,8 @@ type bisection struct {
 
 	// group has all the messages that are being tried.
 	group []source.Message
-	// askedInVain counts the latest suspects that no message was like, and unasked those since the last.
-	askedInVain, unasked int
+	// forAlike and forRelatives say for which suspects the server is asked about other messages.
+	forAlike, forRelatives thrift
 }
 
 // suspect is a message that has been refused by itself. Those that are like it share its fate.
@@ -59,9 +59,9 @@ type suspect struct {
 	alike   []*source.Message
 }
 
-func newBisection(decoder *transcode.Decoder, scratch store.Scratch, table int, refused map[transcode.MessageID]error, count *atomic.Int64) *bisection {
+func newBisection(decoder *transcode.Decoder, scratch store.Scratch, table int, refused map[transcode.MessageID]error, progress *searchProgress) *bisection {
 	return &bisection{
-		decoder: decoder, scratch: scratch, table: table, refused: refused, count: count,
+		decoder: decoder, scratch: scratch, table: table, refused: refused, progress: progress,
 		witnesses: map[writer.Class][]column.Block{}, workingDefaults: map[string]bool{}, suspectedFor: map[writer.Class]*writer.Error{},
 		setAside: map[transcode.MessageID]bool{},
 	}
@@ -106,7 +106,20 @@ func (b *bisection) try(ctx context.Context, messages []source.Message) error {
 
 func (b *bisection) blame(m *source.Message, reason error) {
 	b.refused[transcode.IDOf(m)] = reason
-	b.count.Store(int64(len(b.refused)))
+}
+
+// countFound counts the suspects too, as nearly all are convicted.
+func (b *bisection) countFound() {
+	b.progress.found.Store(int64(len(b.refused) + len(b.suspects) + len(b.setAside)))
+}
+
+// tryRows tries rows on the scratch. Any goroutine may call it.
+func (b *bisection) tryRows(ctx context.Context, blocks ...column.Block) (refusal *writer.Error, err error) {
+	_, refusal, err = b.scratch.Try(ctx, blocks...)
+	if err == nil {
+		b.progress.noteAnswer()
+	}
+	return refusal, err
 }
 
 // ask tries the rows of some messages on the scratch, if they have any. Rows that pass are witnesses.
@@ -121,7 +134,7 @@ func (b *bisection) ask(ctx context.Context, messages []source.Message) (blocks 
 		return nil, nil, nil
 	}
 
-	_, refusal, err = b.scratch.Try(ctx, blocks...)
+	refusal, err = b.tryRows(ctx, blocks...)
 	for _, class := range refusalClasses() {
 		if err == nil && passes(class, refusal) {
 			b.addWitness(class, blocks)
@@ -162,6 +175,7 @@ func (b *bisection) suspect(ctx context.Context, m *source.Message, blocks []col
 	isOwnWitness := passes(refusal.Class, refusal)
 	if isOwnWitness || b.trustsRefusals {
 		b.blame(m, RefusalReason(refusal))
+		b.countFound()
 		return nil
 	}
 	if !b.hasWitnessFor(s) {
@@ -180,6 +194,13 @@ func (b *bisection) suspect(ctx context.Context, m *source.Message, blocks []col
 	}
 	b.suspects = append(b.suspects, found)
 	b.suspectedFor[refusal.Class] = refusal
+	b.countFound()
+
+	if refusal.Class == writer.Row {
+		if err := b.pursueRelatives(ctx, m, blocks, refusal); err != nil {
+			return err
+		}
+	}
 	if len(b.suspects) < maxSuspects {
 		return nil
 	}
@@ -205,15 +226,16 @@ func (b *bisection) convictSuspects(ctx context.Context) error {
 		return err
 	}
 
+	clear(b.setAside)
+	b.suspects = nil
+	clear(b.suspectedFor)
 	for convicted, reason := range reasons {
 		b.blame(&convicted.message, reason)
 		for _, m := range convicted.alike {
 			b.blame(m, reason)
 		}
 	}
-	clear(b.setAside)
-	b.suspects = nil
-	clear(b.suspectedFor)
+	b.countFound()
 	return nil
 }
 
@@ -223,16 +245,19 @@ func (b *bisection) checkWitnesses(ctx context.Context) error {
 		if b.suspectedFor[class] == nil {
 			continue
 		}
-
-		_, refusal, err := b.scratch.Try(ctx, b.witnesses[class]...)
-		if err != nil {
+		if err := b.checkWitness(ctx, class); err != nil {
 			return err
-		}
-		if !passes(class, refusal) {
-			return refusesEveryRow(refusal)
 		}
 	}
 	return nil
+}
+
+func (b *bisection) checkWitness(ctx context.Context, class writer.Class) error {
+	refusal, err := b.tryRows(ctx, b.witnesses[class]...)
+	if err == nil && !passes(class, refusal) {
+		return refusesEveryRow(refusal)
+	}
+	return err
 }
 
 // refusesEveryRow is the problem of a table or a view for which there is no witness.

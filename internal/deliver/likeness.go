@@ -61,24 +61,52 @@ func (b *bisection) blameViolators(ctx context.Context, messages []source.Messag
 	for i, violation := range violations {
 		b.blame(rows.messages[i], RefusalReason(violation))
 	}
+	b.countFound()
 	return len(violations) > 0, err
+}
+
+// thrift has a question asked ever more rarely while it brings nothing.
+type thrift struct {
+	// inVain counts the latest questions that have brought nothing, and unasked the occasions since the last.
+	inVain, unasked int
+}
+
+// allows takes an occasion for the question, and reports whether to ask.
+func (t *thrift) allows() bool {
+	t.unasked++
+	return t.unasked >= 1<<t.inVain
+}
+
+// note takes the outcome of a question.
+func (t *thrift) note(wasOfUse bool) {
+	t.unasked = 0
+	t.inVain++
+	if wasOfUse {
+		t.inVain = 0
+	}
+}
+
+// onlyRow returns the block of a message that has exactly one row.
+func onlyRow(blocks []column.Block) (row column.Block, ok bool) {
+	if transcode.CountRows(blocks) != 1 {
+		return column.Block{}, false
+	}
+	return blocks[slices.IndexFunc(blocks, func(block column.Block) bool { return block.Rows > 0 })], true
 }
 
 // findAlike lists the messages of the group that the table must refuse for the same reason as a
 // suspect, whose rows are given. While suspects turn out to be one of a kind, it asks ever more rarely.
 func (b *bisection) findAlike(ctx context.Context, suspect *source.Message, blocks []column.Block) ([]*source.Message, error) {
-	b.unasked++
-	at := slices.IndexFunc(blocks, func(block column.Block) bool { return block.Rows > 0 })
-	if b.unasked < 1<<b.askedInVain || transcode.CountRows(blocks) != 1 {
+	sample, isOneRow := onlyRow(blocks)
+	if !isOneRow || !b.forAlike.allows() {
 		return nil, nil
 	}
-	b.unasked = 0
 
 	rows, err := b.decodeOwned(ctx, b.group)
 	if len(rows.owners) == 0 {
 		return nil, err
 	}
-	owners, err := b.scratch.Alike(ctx, blocks[at], rows.owners, rows.blocks...)
+	owners, err := b.scratch.Alike(ctx, sample, rows.owners, rows.blocks...)
 
 	var alike []*source.Message
 	for _, owner := range owners {
@@ -86,9 +114,6 @@ func (b *bisection) findAlike(ctx context.Context, suspect *source.Message, bloc
 			alike = append(alike, m)
 		}
 	}
-	b.askedInVain++
-	if len(alike) > 0 {
-		b.askedInVain = 0
-	}
+	b.forAlike.note(len(alike) > 0)
 	return alike, err
 }

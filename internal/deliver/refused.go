@@ -26,16 +26,25 @@ var onlyColumn = regexp.MustCompile(`Column values: (\w+) = [^=]*$`)
 // them as dead letters. It tries them on a scratch, as sending halves to the table itself would
 // lose or repeat rows. It belongs to its sender's goroutine.
 type finder struct {
-	options *Options
-	reader  reader
-	// isSearching and found are for the status, which any goroutine may ask for.
-	isSearching atomic.Bool
-	found       atomic.Int64
+	options  *Options
+	reader   reader
+	progress searchProgress
 	// written is a message of the last batch, if the source cannot read that again. See witnesses.
 	written []source.Message
 	// warnedAt is when untried views were last logged.
 	warnedAt time.Time
 }
+
+// searchProgress is what the status says of a finder. It is safe for concurrent use.
+type searchProgress struct {
+	isSearching atomic.Bool
+	// found counts the batch's messages that have been refused.
+	found atomic.Int64
+	// answeredAt is when the server last answered one of a search's trials.
+	answeredAt atomic.Pointer[time.Time]
+}
+
+func (p *searchProgress) noteAnswer() { p.answeredAt.Store(new(time.Now())) }
 
 // findRefused looks for the rows that have made an insert fail in the table itself.
 //
@@ -146,14 +155,14 @@ func (f *finder) removeRefused(ctx context.Context, a *Attempt, d *schema.Destin
 	a.refusedUnder = a.batch.Plans
 
 	known, began := len(a.refused), time.Now()
-	f.found.Store(int64(known))
-	f.isSearching.Store(true)
+	f.progress.found.Store(int64(known))
+	f.progress.isSearching.Store(true)
 	defer func() {
-		f.isSearching.Store(false)
+		f.progress.isSearching.Store(false)
 		a.searched += time.Since(began)
 	}()
 
-	b := newBisection(decoder, scratch, d.TableIndex, a.refused, &f.found)
+	b := newBisection(decoder, scratch, d.TableIndex, a.refused, &f.progress)
 	b.trustsRefusals = f.options.Policy.TrustRefusals
 	s := &search{finder: f, attempt: a, bisection: b, suspected: map[*batch.Span]bool{}, turn: newTurn()}
 	spans, err := s.run(ctx)

@@ -86,7 +86,7 @@ func (s *search) suspectAmong(ctx context.Context, group []spanBlock) error {
 		blocks[i] = group[i].block
 	}
 
-	_, refusal, err := s.bisection.scratch.Try(ctx, blocks...)
+	refusal, err := s.bisection.tryRows(ctx, blocks...)
 	if err != nil || refusal == nil {
 		return err
 	}

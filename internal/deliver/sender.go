@@ -34,7 +34,7 @@ const maxRemedies = 5
 //  5. A partition's next batch is behind that one in the backlog.
 //
 // The goroutine in Run owns every attempt in the backlog, and takes no lock while it waits.
-// Other goroutines may call Push, Hurry, Resume, Searching and Backlog.
+// Other goroutines may call Push, Hurry, Resume, Searching, SearchedWithin and Backlog.
 type Sender struct {
 	options   Options
 	builder   builder   // decodes a batch again when its tables have changed
@@ -389,7 +389,13 @@ func (s *Sender) Resume() {
 
 // Searching reports whether it is looking for refused rows, and how many messages of the batch it has found so far.
 func (s *Sender) Searching() (found int, isSearching bool) {
-	return int(s.finder.found.Load()), s.finder.isSearching.Load()
+	return int(s.finder.progress.found.Load()), s.finder.progress.isSearching.Load()
+}
+
+// SearchedWithin reports whether a search for refused rows has had an answer from the server in the last period.
+func (s *Sender) SearchedWithin(period time.Duration) bool {
+	answeredAt := s.finder.progress.answeredAt.Load()
+	return answeredAt != nil && time.Since(*answeredAt) <= period
 }
 
 // Backlog returns the memory that the queued batches hold, and the time of their oldest

@@ -118,6 +118,12 @@ func (s *senders) searching() (found int, isSearching bool) {
 	return found, isSearching
 }
 
+// searchedWithin reports whether any has got on with a search for refused rows in the last period.
+func (s *senders) searchedWithin(period time.Duration) (searched bool) {
+	s.each(func(sender *deliver.Sender) { searched = searched || sender.SearchedWithin(period) })
+	return searched
+}
+
 // earlier returns the earlier of two times, of which a zero one does not count.
 func earlier(a, b time.Time) time.Time {
 	if a.IsZero() || !b.IsZero() && b.Before(a) {

@@ -114,6 +114,10 @@ func (w *Worker) Status(reading Reading) status.Mapping {
 			oldest = earlier(oldest, left.since)
 		}
 
+		if s.Cause == status.CauseClickHouse && w.searchAdvances() {
+			s.Stalled, s.Cause, s.Reason = false, "", ""
+		}
+
 		if !oldest.IsZero() {
 			age = max(age, time.Since(oldest))
 		}
@@ -125,6 +129,12 @@ func (w *Worker) Status(reading Reading) status.Mapping {
 	}
 	w.describeState(&s, reading)
 	return s
+}
+
+// searchAdvances reports whether a search for refused rows is getting on, which is progress though
+// it confirms nothing. After a failed try it is not, as the same search may come again and again.
+func (w *Worker) searchAdvances() bool {
+	return w.gate.failure() == nil && w.senders.searchedWithin(w.patience())
 }
 
 // describeState sets the state. If something has failed, that replaces the likely cause of a stall.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"chsink/internal/cluster"
@@ -32,6 +33,9 @@ const (
 
 // ClickHouse models a cluster. It is not safe for concurrent use.
 type ClickHouse struct {
+	// trialTime is a time.Duration.
+	trialTime atomic.Int64
+
 	servers []*server
 	// shards has the data of each shard, by table.
 	shards []map[string]*storage
@@ -114,6 +118,9 @@ func (c *ClickHouse) SetViewThrows(name string, throws bool) {
 
 // Trials counts the round trips of scratches, but for those that have found a table's rows all good.
 func (c *ClickHouse) Trials() int { return c.trials }
+
+// SetTrialTime has each Try of a scratch take so long.
+func (c *ClickHouse) SetTrialTime(takes time.Duration) { c.trialTime.Store(int64(takes)) }
 
 // Stop takes all servers down.
 func (c *ClickHouse) Stop() {

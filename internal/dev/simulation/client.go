@@ -250,6 +250,7 @@ func (s scratch) Try(ctx context.Context, blocks ...column.Block) ([]string, *wr
 		return nil, nil, nil // the trips that find nothing would only slow the simulation down
 	}
 
+	time.Sleep(time.Duration(s.shard.model.trialTime.Load()))
 	refusal, err := ask(ctx, s.shard.via, s.shard.query("try "+name), func() (*writer.Error, error) {
 		s.shard.model.trials++
 		server, err := s.shard.anyServer()

@@ -38,6 +38,11 @@ func Inputs(expression string, t *table.Table) (sets [][]string) {
 	return append(sets, columnsBehind(tokens, t))
 }
 
+// IsConstant reports whether one of the expressions that Inputs lists reads no column of t.
+func IsConstant(input string, t *table.Table) bool {
+	return len(columnsBehind(tokenize(input), t)) == 0
+}
+
 // matchesColumns reports whether an expression may take columns without naming them.
 func matchesColumns(tokens []string) bool {
 	for i, token := range tokens {

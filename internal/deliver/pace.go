@@ -101,6 +101,9 @@ type destinationPace struct {
 func (d *destinationPace) note(insert timedInsert, isStale bool) {
 	d.overhead = min(d.overhead, insert.took)
 	proven := d.provenBy(insert)
+	if !isStale {
+		proven = max(proven, d.upheldBy(insert))
+	}
 	isTooSlow := insert.took > d.goal(insert)
 	holdsBatchesBack := insert.took > d.goal(insert)/2 && insert.rows >= d.rows/2
 
@@ -129,6 +132,25 @@ func (d *destinationPace) goal(insert timedInsert) time.Duration {
 func (d *destinationPace) provenBy(insert timedInsert) int {
 	rows := float64(insert.rows) * d.goal(insert).Seconds() / max(insert.took, time.Microsecond).Seconds()
 	return int(math.Round(min(rows, plenty)))
+}
+
+// upheldBy is the number of rows to which an insert keeps or raises the present pace, given the overhead.
+//
+// A batch is cut between contents, and may have been sealed under an earlier pace, so it often has
+// fewer rows than it might. If the overhead takes most of the goal, those alone never prove one content more.
+func (d *destinationPace) upheldBy(insert timedInsert) int {
+	goal, took := d.goal(insert), max(insert.took, time.Microsecond)
+	if took > goal {
+		return 0
+	}
+
+	rows := float64(d.rows)
+	if insert.rows >= d.rows/2 {
+		rows *= goal.Seconds() / took.Seconds()
+	}
+	fitting := float64(insert.rows) * (goal - d.overhead).Seconds() / max(took-d.overhead, time.Microsecond).Seconds()
+	inTimeWithoutOverhead := float64(insert.rows) * insert.allowed.Seconds() / took.Seconds()
+	return int(math.Round(min(rows, fitting, inTimeWithoutOverhead, plenty)))
 }
 
 // smallerThan is a number of rows that tells an insert's overhead from the cost of its rows.

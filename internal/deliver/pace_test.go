@@ -125,3 +125,33 @@ func TestOnlyAServerThatIsFarAndWellGetsSeveralBatches(t *testing.T) {
 		expect("long after trouble", far, true)
 	})
 }
+
+// A batch is cut between contents, so it takes a pace of 1,999 rows for one of 1,000.
+func TestBatchesOfWholeContentsGrowWhenTheOverheadTakesMostOfTheGoal(t *testing.T) {
+	const contentRows = 1000
+	for _, lanes := range []int{1, 4} {
+		synctest.Test(t, func(t *testing.T) {
+			far, pace := server{150 * time.Millisecond, time.Microsecond, 600 * time.Millisecond}, NewPace(time.Second)
+			var underWay []int
+			inserts := 0
+			for left := 50_000; left > 0; inserts++ {
+				for len(underWay) < min(lanes, inserts+1) {
+					rows := pace.rowsFor(0)
+					if rows > contentRows {
+						rows -= rows % contentRows
+					}
+					underWay = append(underWay, rows)
+				}
+				if took := far.insert(pace, underWay[0]); took > far.timeout/2 {
+					t.Errorf("%d rows took %v", underWay[0], took)
+				}
+				left -= underWay[0]
+				underWay = underWay[1:]
+			}
+			t.Logf("%d lanes took %d inserts", lanes, inserts)
+			if inserts > 25 {
+				t.Error("want at most 25")
+			}
+		})
+	}
+}

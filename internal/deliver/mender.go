@@ -56,8 +56,18 @@ func (m mender) remedy(ctx context.Context, a *Attempt, version *schema.Version,
 	case writer.Memory:
 		return m.shrink(ctx, a, failure)
 	default:
-		return failed(failure.err)
+		return failed(m.warnOfRepeats(failure))
 	}
+}
+
+// warnOfRepeats completes the advice to raise insert_timeout. Without an intent, a batch's token
+// does not outlive the reload that this takes.
+func (m mender) warnOfRepeats(failure *insert) error {
+	if m.options.Policy.Exact || !failure.delivery.ranOutOfTime {
+		return failure.err
+	}
+	return fmt.Errorf("%w; without exactly_once, a reload that changes the mapping sends this batch under a new token, "+
+		"so rows that the table or a view already has are then stored twice", failure.err)
 }
 
 // retryRepeatsRows reports whether rows would pile up in one table, while a view cannot write to another.

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
@@ -27,7 +26,7 @@ const keepIdleNode = 5 * time.Minute
 type directory struct {
 	seeds   []string
 	group   string
-	connect func(address string) (*kgo.Client, error)
+	connect connector
 
 	mu          sync.Mutex
 	nodes       map[string]*node // by address
@@ -38,7 +37,7 @@ type directory struct {
 	closed      bool
 }
 
-func newDirectory(seeds []string, group string, connect func(address string) (*kgo.Client, error)) *directory {
+func newDirectory(seeds []string, group string, connect connector) *directory {
 	return &directory{seeds: seeds, group: group, connect: connect, nodes: map[string]*node{}, lastUsed: map[string]time.Time{}}
 }
 

@@ -71,12 +71,32 @@ func (d *directory) fetch(ctx context.Context, broker int32, use purpose, req fe
 	if err != nil {
 		return nil, err
 	}
+	return to.fetch(ctx, req)
+}
 
+// fetchLeased sends a fetcher's request. An oversized response comes with a lease, which the caller releases.
+func (d *directory) fetchLeased(ctx context.Context, broker int32, req fetchRequest) (*kmsg.FetchResponse, *lease, error) {
+	to, err := d.lineTo(broker, fetching)
+	if err != nil {
+		return nil, nil, err
+	}
+
+	awaited := to.node.inlet.expect(ctx, int(req.MaxBytes))
+	resp, err := to.fetch(ctx, req)
+	held := awaited.lease.Swap(nil)
+	if err != nil {
+		held.release()
+		return resp, nil, err
+	}
+	return resp, held, nil
+}
+
+func (l line) fetch(ctx context.Context, req fetchRequest) (*kmsg.FetchResponse, error) {
 	var sent kmsg.Request = req.FetchRequest
 	if req.byName {
 		sent = fetchByName{req.FetchRequest}
 	}
-	answer, err := to.Request(ctx, sent)
+	answer, err := l.Request(ctx, sent)
 	if err != nil {
 		return nil, err
 	}

@@ -47,6 +47,8 @@ type fetcher struct {
 	size         *fetchSize
 	stock        stock
 	lull         lull
+	// lease is non-nil while the stock has an oversized response.
+	lease *lease
 
 	// inFlight brings the outcome of the request that is under way, and is nil if there is none.
 	inFlight chan fetchOutcome
@@ -62,10 +64,11 @@ type fetcher struct {
 
 // fetchOutcome is how one request has ended.
 type fetchOutcome struct {
-	resp *kmsg.FetchResponse
-	err  error
-	sent time.Time
-	took time.Duration
+	resp  *kmsg.FetchResponse
+	lease *lease
+	err   error
+	sent  time.Time
+	took  time.Duration
 	// behind says that the broker was known to have data for it, and so had no reason to wait.
 	behind bool
 }
@@ -76,6 +79,7 @@ func newFetcher(s *session, broker int32) *fetcher {
 
 func (f *fetcher) run() {
 	defer f.closeFetchSession()
+	defer f.releaseLease()
 	f.size.reset()
 	for f.session.working.Err() == nil {
 		clear(f.refused)
@@ -87,6 +91,9 @@ func (f *fetcher) run() {
 		}
 		freed := f.stock.deliver(f.deliver)
 		if freed {
+			if f.stock.size() <= 2*f.size.bytes {
+				f.releaseLease()
+			}
 			f.takeIfArrived()
 			continue
 		}
@@ -96,8 +103,14 @@ func (f *fetcher) run() {
 			f.stock.shrink(2 * f.size.bytes)
 			f.send()
 		}
+		f.releaseLease() // the stock is within the fetcher's own share again
 		f.wait()
 	}
+}
+
+func (f *fetcher) releaseLease() {
+	f.lease.release()
+	f.lease = nil
 }
 
 func (f *fetcher) takeIfArrived() {
@@ -182,8 +195,8 @@ func (f *fetcher) start(req fetchRequest, behind bool) {
 	f.inFlight = arrival
 	f.session.workers.Go(func() {
 		sent := time.Now()
-		resp, err := f.session.consumer.brokers.fetch(f.session.working, f.broker, fetching, req)
-		arrival <- fetchOutcome{resp: resp, err: err, sent: sent, took: time.Since(sent), behind: behind}
+		resp, held, err := f.session.consumer.brokers.fetchLeased(f.session.working, f.broker, req)
+		arrival <- fetchOutcome{resp: resp, lease: held, err: err, sent: sent, took: time.Since(sent), behind: behind}
 	})
 }
 
@@ -224,6 +237,11 @@ func (f *fetcher) take(outcome fetchOutcome) {
 	if outcome.err != nil {
 		f.takeFailure(outcome)
 		return
+	}
+
+	if outcome.lease != nil {
+		f.releaseLease()
+		f.lease = outcome.lease
 	}
 
 	resp := outcome.resp
@@ -405,6 +423,7 @@ func (f *fetcher) deliver(pt *part) (done bool) {
 	}
 
 	u.receiver = f.session.receiver
+	u.lease = f.lease
 	u.emit = func(c *source.Chunk) bool {
 		f.table.mu.Lock()
 		p.next = int64(c.End)

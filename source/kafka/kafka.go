@@ -8,6 +8,7 @@ package kafka
 import (
 	"context"
 	"fmt"
+	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -70,8 +71,15 @@ func open(cfg source.Config, shared *memory) (source.Source, error) {
 }
 
 // newBrokerClient makes a client that only carries requests to one address.
-func (c *consumer) newBrokerClient(address string) (*kgo.Client, error) {
-	return c.newClient(kgo.SeedBrokers(address), kgo.Dialer(c.dial), kgo.MetadataMaxAge(time.Hour))
+func (c *consumer) newBrokerClient(address string, in *inlet) (*kgo.Client, error) {
+	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := c.dial(ctx, network, address)
+		if err != nil || in == nil {
+			return conn, err
+		}
+		return newInletConn(conn, in, &c.memory.oversize), nil
+	}
+	return c.newClient(kgo.SeedBrokers(address), kgo.Dialer(dial), kgo.MetadataMaxAge(time.Hour))
 }
 
 // newClusterClient makes a client that finds its own way to the brokers, and is kept from silent ones.
@@ -109,6 +117,9 @@ func (c *consumer) newClient(options ...kgo.Opt) (*kgo.Client, error) {
 
 func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
 	defer c.closings.Wait()
+	c.memory.oversize.resize(c.cfg.BufferBytes)
+	defer c.memory.oversize.resize(-c.cfg.BufferBytes)
+
 	for ctx.Err() == nil {
 		s, err := newSession(ctx, c, r)
 		if err != nil {

@@ -16,13 +16,14 @@ const (
 )
 
 // memory recycles what chunks are made of. All sources of one driver share it. It is safe for
-// concurrent use, and takes no lock.
+// concurrent use.
 type memory struct {
 	buffers, chunks sync.Pool
 	codecs
 	// unpacking has an element for each fetcher that is unpacking. Each holds a decompressor of some
 	// megabytes, also while it waits for the handlers, and there is a fetcher for each group and broker.
 	unpacking chan struct{}
+	oversize  oversizeMemory
 }
 
 func newMemory() *memory {
@@ -59,6 +60,7 @@ type chunk struct {
 	source.Chunk
 	headers []source.Header
 	buffer  *buffer // nil if the messages lie in a fetch response
+	lease   *lease  // that response's, if it has one
 }
 
 func (m *memory) chunk() *chunk {
@@ -68,6 +70,7 @@ func (m *memory) chunk() *chunk {
 	c := &chunk{}
 	c.Release = func() {
 		m.release(c.buffer)
+		c.lease.release()
 		clear(c.Messages)
 		clear(c.headers)
 		*c = chunk{Chunk: source.Chunk{Messages: c.Messages[:0], Release: c.Release}, headers: c.headers[:0]}

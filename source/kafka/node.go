@@ -39,10 +39,15 @@ const (
 	purposes
 )
 
+// connector makes a client for one address. The inlet is nil unless the client is for fetching.
+type connector func(address string, in *inlet) (*kgo.Client, error)
+
 // node is the broker at one address. It is safe for concurrent use, and no other mutex is taken under its own.
 type node struct {
 	address string
-	connect func(address string) (*kgo.Client, error)
+	connect connector
+	// inlet is that of the connection for fetching.
+	inlet inlet
 
 	mu      sync.Mutex
 	clients [purposes]*kgo.Client // each is made for its first request
@@ -93,7 +98,11 @@ func (n *node) client(use purpose) (_ *kgo.Client, err error) {
 		return nil, kgo.ErrClientClosed
 	}
 	if n.clients[use] == nil {
-		n.clients[use], err = n.connect(n.address)
+		var in *inlet
+		if use == fetching {
+			in = &n.inlet
+		}
+		n.clients[use], err = n.connect(n.address, in)
 	}
 	return n.clients[use], err
 }

@@ -30,6 +30,8 @@ type unpacker struct {
 	topic     source.Topic
 	// receiver is nil unless the chunks are delivered to one.
 	receiver source.Receiver
+	// lease is nil unless the batches lie in an oversized response.
+	lease *lease
 	// maxMessages is that of the current chunk.
 	maxMessages int
 	maxRecord   int
@@ -89,6 +91,8 @@ func (u *unpacker) flush() error {
 	c.buffer = u.buffer
 	if c.buffer != nil {
 		c.buffer.users.Add(1)
+	} else {
+		c.lease = u.lease.share()
 	}
 	u.emitted = u.next
 	u.chunk = nil

@@ -21,6 +21,7 @@ import (
 	"chsink/internal/intent"
 	"chsink/internal/schema"
 	"chsink/internal/status"
+	"chsink/internal/store"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
 	"chsink/source"
@@ -52,6 +53,11 @@ type scene struct {
 }
 
 func newScene(t *testing.T, options simulation.TableOptions, ns ...int) *scene {
+	return newSceneBehind(t, func(c store.Cluster) store.Cluster { return c }, options, ns...)
+}
+
+// newSceneBehind reaches the model through a wrapper.
+func newSceneBehind(t *testing.T, wrap func(store.Cluster) store.Cluster, options simulation.TableOptions, ns ...int) *scene {
 	s := &scene{T: t, model: simulation.NewClickHouse(1, 1), partition: &source.Partition{Topic: "a", Name: "0"}, ns: ns}
 	s.policy = deliver.Policy{Exact: options.Window > 0}
 	s.model.CreateTable("t", options)
@@ -60,7 +66,7 @@ func newScene(t *testing.T, options simulation.TableOptions, ns ...int) *scene {
 		{Name: "topic", Meta: decode.MetaTopic}, {Name: "part", Meta: decode.MetaPartition}, {Name: "pos", Meta: decode.MetaOffset},
 	}})
 	testenv.Check(t, err)
-	s.tables = schema.New(schema.Options{Exact: s.policy.Exact}, transcoder.Into(table.Name{Database: simulation.Database, Table: "t"}), s.model.Connect("native"), s.log())
+	s.tables = schema.New(schema.Options{Exact: s.policy.Exact}, transcoder.Into(table.Name{Database: simulation.Database, Table: "t"}), wrap(s.model.Connect("native")), s.log())
 	testenv.Check(t, s.tables.Prepare(t.Context()))
 	return s
 }

@@ -61,6 +61,9 @@ type Column struct {
 func (t *Table) Column(name string) (Column, error) {
 	var names []string
 	for i, c := range t.plan.Columns {
+		if c.Name == name && c.Constant != nil {
+			return Column{}, fmt.Errorf("column %q is filled with a constant", name)
+		}
 		if c.Name == name && c.Meta != "" {
 			return Column{}, fmt.Errorf("column %q is filled from the message's %s", name, c.Meta)
 		}

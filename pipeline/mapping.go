@@ -77,7 +77,8 @@ func newMapping(sh *shared, s *setup, c *config.Mapping, g *group, metricName st
 func checkCapabilities(c *config.Mapping, g *group, hasHandler bool) error {
 	_, canPublish := g.source.(source.Publisher)
 	_, canRecord := g.source.(source.Recorder)
-	needsFormat := c.Filter != "" || len(c.Routes) > 0 || c.Envelope != "" || c.Schema.Create || c.Schema.AddColumns || c.UnknownFields != ""
+	needsFormat := c.Filter != "" || len(c.Routes) > 0 || c.Envelope != "" || c.Schema.Create || c.Schema.AddColumns || c.UnknownFields != "" ||
+		len(c.Unnest) > 0 || len(c.Exclude) > 0
 
 	switch {
 	case c.DeadLetters.Topic != "" && !canPublish:
@@ -87,7 +88,7 @@ func checkCapabilities(c *config.Mapping, g *group, hasHandler bool) error {
 	case c.TopicPattern != "" && !g.topics.canChange():
 		return fmt.Errorf("a source of type %s cannot list its topics; name them", g.config.Type)
 	case hasHandler && needsFormat:
-		return errors.New("its handler replaces the format, so remove filter, routes, envelope, schema and unknown_fields")
+		return errors.New("its handler replaces the format, so remove filter, routes, envelope, schema, unnest, exclude and unknown_fields")
 	}
 	return nil
 }

@@ -22,6 +22,7 @@ const (
 func monitor(ctx context.Context, current func() *setup, log *slog.Logger) {
 	ticker := time.NewTicker(sampleEvery)
 	defer ticker.Stop()
+	var coverage coverageLog
 	for samples := 1; ; samples++ {
 		select {
 		case <-ticker.C:
@@ -34,6 +35,7 @@ func monitor(ctx context.Context, current func() *setup, log *slog.Logger) {
 		sample(s.mappings, sources)
 		if samples%logBusyEvery == 0 {
 			logProgress(log, s.mappings, sources, samples%logIdleEvery == 0)
+			coverage.look(s.mappings)
 		}
 	}
 }

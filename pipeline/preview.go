@@ -7,6 +7,7 @@ import (
 
 	"chsink/internal/column"
 	"chsink/internal/inspect"
+	"chsink/internal/status"
 	"chsink/internal/table"
 )
 
@@ -42,6 +43,16 @@ func (p *Pipeline) SuggestTable(ctx context.Context, mappingName string, samples
 		return "", err
 	}
 	return m.SuggestTable(ctx, samples)
+}
+
+// SuggestKey returns a line of YAML, such as "unnest: items", that would suit a mapping's messages
+// better than the mapping does, or else "". It takes the messages as SuggestTable does.
+func (p *Pipeline) SuggestKey(ctx context.Context, mappingName string, samples io.Reader) (string, error) {
+	m, err := p.mappingForCommands(mappingName)
+	if err != nil {
+		return "", err
+	}
+	return m.SuggestKey(ctx, samples)
 }
 
 func (p *Pipeline) mappingForCommands(name string) (*inspect.Mapping, error) {
@@ -81,6 +92,10 @@ func (p previewPrinter) WouldWait(sample inspect.Sample, cause error) {
 }
 
 func (p previewPrinter) Untried(why error) { fmt.Fprintf(p.out, "not tried: %v\n", why) }
+
+func (p previewPrinter) Unfilled(column status.UnfilledColumn) {
+	fmt.Fprintf(p.out, "warning: %v\n", column)
+}
 
 func (p previewPrinter) NoWitness() {
 	fmt.Fprintln(p.out, "ClickHouse has taken none of these messages. If it throws for every row, the mapping waits and makes no dead letter.")

@@ -57,6 +57,7 @@ func (p *Pipeline) Status() Status {
 	for _, m := range s.mappings {
 		own := statusOf(m, sources)
 		own.Partitions = partitionsOf(m, sources)
+		own.Add(coverageOf(m))
 		current.Mappings = append(current.Mappings, own)
 	}
 	return current

@@ -118,7 +118,7 @@ func originOf(plan *decode.Plan) sqltext.Origin {
 	var supplied []string
 	for _, c := range plan.Columns {
 		isHeader := c.Meta.Header() != string(c.Meta)
-		if c.Meta != "" && c.Meta != decode.MetaKey && !isHeader {
+		if len(c.Constant) > 0 || c.Meta != "" && c.Meta != decode.MetaKey && !isHeader {
 			supplied = append(supplied, c.Name)
 		}
 	}

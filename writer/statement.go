@@ -72,7 +72,8 @@ func newStatement(plan *decode.Plan, blocks []column.Block, condition string) *s
 	}
 
 	hasColumns := slices.Contains(presences, inAllRows)
-	if condition == "" && hasColumns && !slices.Contains(presences, inSomeRows) {
+	needsConversion := slices.ContainsFunc(plan.Schema.Types, func(t *column.Type) bool { return t.Length > 0 })
+	if condition == "" && hasColumns && !needsConversion && !slices.Contains(presences, inSomeRows) {
 		s.buildPlain(presences)
 	} else {
 		s.buildOverInput(presences, condition)
@@ -127,7 +128,7 @@ func (s *statement) buildOverInput(presences []presence, condition string) {
 
 	values := s.addInputs(presences)
 	with := ""
-	if computed := computedAliases(t); len(computed) > 0 {
+	if computed := computedAliases(s.plan); len(computed) > 0 {
 		with = " WITH " + strings.Join(computed, ", ")
 	}
 	s.query = fmt.Sprintf("%s SELECT %s FROM input(%s)", with, strings.Join(values, ", "), table.Literal(structureOf(s.block)))
@@ -147,15 +148,23 @@ func (s *statement) addInputs(presences []presence) (aliases []string) {
 	for i, c := range s.plan.Columns {
 		var value string
 		if presences[i] == inAllRows {
-			value = addInput(i)
+			value = converted(addInput(i), s.plan.Schema.Types[i], c.Type)
 		} else {
 			flag := addInput(c.Flag)
-			given := addInput(i)
+			given := converted(addInput(i), s.plan.Schema.Types[i], c.Type)
 			value = fmt.Sprintf("CAST(if(%s, %s, %s), %s)", flag, given, sqltext.DefaultOf(t, c.Column), table.Literal(c.Type))
 		}
 		aliases = append(aliases, value+" AS "+table.Identifier(c.Name))
 	}
 	return aliases
+}
+
+// converted makes a QBit of the Array that is sent for it. A row without a value has an empty one.
+func converted(input string, sent *column.Type, typ string) string {
+	if sent.Length == 0 {
+		return input
+	}
+	return fmt.Sprintf("CAST(arrayResize(%s, %d), %s)", input, sent.Length, table.Literal(typ))
 }
 
 // inputName names a column of the plan's schema in a block that is selected from.
@@ -171,10 +180,13 @@ func structureOf(block native.Block) string {
 }
 
 // computedAliases defines the columns that only the server fills, as a DEFAULT may use them.
-func computedAliases(t *table.Table) (aliases []string) {
-	for _, c := range t.Columns {
-		if c.Computed() {
-			aliases = append(aliases, sqltext.DefaultOf(t, c)+" AS "+table.Identifier(c.Name))
+func computedAliases(plan *decode.Plan) (aliases []string) {
+	inserted := plan.Columns // in the table's order
+	for _, c := range plan.Table.Columns {
+		if len(inserted) > 0 && inserted[0].Name == c.Name {
+			inserted = inserted[1:]
+		} else {
+			aliases = append(aliases, sqltext.DefaultOf(plan.Table, c)+" AS "+table.Identifier(c.Name))
 		}
 	}
 	return aliases

@@ -70,7 +70,7 @@ func externalRows(st *statement) rowSet {
 			flags[c.Name] = table.Identifier(inputName(prefix, c.Flag))
 		}
 	}
-	return rowSet{table: t, aliases: append(st.addInputs(presences), computedAliases(t)...), from: externalName, owner: ownerColumn(t), flags: flags}
+	return rowSet{table: t, aliases: append(st.addInputs(presences), computedAliases(st.plan)...), from: externalName, owner: ownerColumn(t), flags: flags}
 }
 
 // ownerColumn names the column that tells whose each row is. The table has none of that name.

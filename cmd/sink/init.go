@@ -181,10 +181,37 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 		hasOneColumn := !strings.Contains(statement, ",\n")
 		isUnproven := d.format == "" && c.format.Takes(transcode.KeyCSV) && hasOneColumn
 		if err == nil && !isUnproven {
-			break
+			return d.refine(ctx, c, samples, statement)
 		}
 	}
 	return text, statement, err
+}
+
+// refine adds the keys that the messages call for: an envelope, and then unnest.
+func (d *draft) refine(ctx context.Context, c candidate, samples []byte, statement string) (text, _ string, err error) {
+	for {
+		text = d.configuration(c)
+		key, err := suggestKey(ctx, text, samples)
+		if err != nil || key == "" {
+			return text, statement, err
+		}
+
+		c.keys = append(c.keys, key)
+		better, err := suggestTable(ctx, d.configuration(c), samples)
+		if err != nil {
+			return text, statement, ctx.Err() // too few messages have that shape
+		}
+		statement = better
+	}
+}
+
+func suggestKey(ctx context.Context, configuration string, samples []byte) (string, error) {
+	p, err := pipeline.NewFromBytes([]byte(configuration), options())
+	if err != nil {
+		return "", err
+	}
+	defer p.Close()
+	return p.SuggestKey(ctx, "", readerOf(samples))
 }
 
 func suggestTable(ctx context.Context, configuration string, samples []byte) (string, error) {

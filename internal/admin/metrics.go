@@ -82,17 +82,21 @@ type statusCollector struct {
 	current                                        func() status.Status
 	series                                         []series
 	build, state, stalls, unknown, refused, memory *prometheus.Desc
+	unfilled, unknownField                         *prometheus.Desc
 }
 
 func newStatusCollector(current func() status.Status) *statusCollector {
 	c := &statusCollector{
-		current: current,
-		build:   prometheus.NewDesc("sink_build_info", "Always 1; the label has the version.", []string{"version"}, nil),
-		refused: prometheus.NewDesc("sink_config_refused", "1 while the configuration file is refused, and an older one is in force.", nil, nil),
-		memory:  prometheus.NewDesc("sink_memory_limit_bytes", "The memory_limit.", nil, nil),
-		state:   prometheus.NewDesc("sink_state", "1 for the mapping's state, 0 for the others.", []string{"mapping", "state"}, nil),
-		stalls:  prometheus.NewDesc("sink_stalled", "1 under its cause while the mapping is stalled, in whole or in part.", []string{"mapping", "cause"}, nil),
-		unknown: prometheus.NewDesc("sink_lag_unknown", "1 while some or all of the mapping's lag is not known.", []string{"mapping"}, nil),
+		current:  current,
+		build:    prometheus.NewDesc("sink_build_info", "Always 1; the label has the version.", []string{"version"}, nil),
+		refused:  prometheus.NewDesc("sink_config_refused", "1 while the configuration file is refused, and an older one is in force.", nil, nil),
+		memory:   prometheus.NewDesc("sink_memory_limit_bytes", "The memory_limit.", nil, nil),
+		state:    prometheus.NewDesc("sink_state", "1 for the mapping's state, 0 for the others.", []string{"mapping", "state"}, nil),
+		stalls:   prometheus.NewDesc("sink_stalled", "1 under its cause while the mapping is stalled, in whole or in part.", []string{"mapping", "cause"}, nil),
+		unknown:  prometheus.NewDesc("sink_lag_unknown", "1 while some or all of the mapping's lag is not known.", []string{"mapping"}, nil),
+		unfilled: prometheus.NewDesc("sink_unfilled_column", "1 for each of the first columns that no message has filled.", []string{"mapping", "table", "column"}, nil),
+		unknownField: prometheus.NewDesc("sink_unknown_field_samples", "How often each of the most frequent unknown fields was in a sample of the messages.",
+			[]string{"mapping", "field"}, nil),
 	}
 
 	add := func(kind prometheus.ValueType, name, help string, value func(*status.Mapping) float64) {
@@ -126,6 +130,7 @@ func newStatusCollector(current func() status.Status) *statusCollector {
 	lag("lag_messages", "Offsets not yet confirmed, on this instance's partitions.", func(m *status.Mapping) float64 { return float64(m.LagMessages) })
 	lag("lag_seconds", "Age of the oldest message not yet confirmed.", func(m *status.Mapping) float64 { return m.LagSeconds })
 	gauge("backlog_bytes", "Memory held by sealed batches that await acknowledgement.", func(m *status.Mapping) float64 { return float64(m.BacklogBytes) })
+	gauge("unfilled_columns", "Columns that no message has filled.", func(m *status.Mapping) float64 { return float64(m.UnfilledCount) })
 	gauge("partitions", "Partitions assigned to this instance.", func(m *status.Mapping) float64 { return float64(m.PartitionCount) })
 	return c
 }
@@ -137,6 +142,8 @@ func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
 	out <- c.unknown
 	out <- c.refused
 	out <- c.memory
+	out <- c.unfilled
+	out <- c.unknownField
 	for _, s := range c.series {
 		out <- s.desc
 	}
@@ -169,6 +176,21 @@ func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 		}
 		for _, cause := range status.Causes() {
 			flag(c.stalls, slices.Contains(m.stalledBy, cause), m.Name, string(cause))
+		}
+		c.collectCoverage(out, &m.Mapping)
+	}
+}
+
+func (c *statusCollector) collectCoverage(out chan<- prometheus.Metric, m *status.Mapping) {
+	for _, column := range m.Unfilled {
+		// A label must be UTF-8, and a column's name need not be.
+		if metric, err := prometheus.NewConstMetric(c.unfilled, prometheus.GaugeValue, 1, m.Name, column.Table, column.Column); err == nil {
+			out <- metric
+		}
+	}
+	for _, field := range m.FrequentUnknown {
+		if plainName.MatchString(field.Name) {
+			out <- prometheus.MustNewConstMetric(c.unknownField, prometheus.GaugeValue, float64(field.Sampled), m.Name, field.Name)
 		}
 	}
 }

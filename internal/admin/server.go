@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"net/http"
 	"net/url"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -81,9 +83,23 @@ func (r routes) status(w http.ResponseWriter, request *http.Request) {
 		if current.Mappings[i].Quotes && !mayReadMessages {
 			current.Mappings[i].Reason = "the reason quotes a message, so it takes the token of http.token; it is in the log too"
 		}
+		if !mayReadMessages {
+			hideFieldNames(&current.Mappings[i])
+		}
 	}
 	answer(w, current)
 }
+
+// hideFieldNames takes out what the messages' keys have put into a status, unless it is plainly a name.
+func hideFieldNames(m *status.Mapping) {
+	m.FrequentUnknown = slices.DeleteFunc(m.FrequentUnknown, func(f status.UnknownField) bool { return !plainName.MatchString(f.Name) })
+	for i := range m.Unfilled {
+		m.Unfilled[i].Cause = "the cause may quote a message, so it takes the token of http.token; it is in the log too"
+	}
+}
+
+// plainName matches the paths of fields that anyone may see. Other keys may be data, such as addresses.
+var plainName = regexp.MustCompile(`^[@$]?[a-zA-Z_][\w.]{0,63}$`)
 
 func (r routes) deadLetters(_ context.Context, query url.Values) ([]status.DeadLetter, error) {
 	return r.controller.DeadLetters(query.Get("mapping"))

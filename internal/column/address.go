@@ -1,7 +1,9 @@
 package column
 
 import (
+	"bytes"
 	"encoding/binary"
+	"math"
 	"math/bits"
 	"net/netip"
 )
@@ -15,9 +17,33 @@ func (b *Builder) putIP(s []byte) error {
 	}
 
 	addr, err := netip.ParseAddr(view(s))
-	switch {
-	case err != nil || addr.Zone() != "":
+	if err != nil || addr.Zone() != "" {
 		return b.refuse(s, "is not an IP address")
+	}
+	return b.putAddress(s, addr)
+}
+
+// spellsAddress reports whether bytes are the text of an address.
+func spellsAddress(s []byte) bool {
+	if len(bytes.Trim(s, "0123456789abcdefABCDEF.:")) > 0 {
+		return false // without the error that the parser would allocate
+	}
+	_, err := netip.ParseAddr(view(s))
+	return err == nil
+}
+
+func (b *Builder) putIPNumber(s []byte) error {
+	v, ok := wholeNumber(s)
+	if !ok || v < 0 || v > math.MaxUint32 {
+		return b.refuse(s, "is a number, but none from 0 to 4294967295, as IPv4 needs")
+	}
+	b.putWord(uint64(v))
+	return nil
+}
+
+// putAddress appends an address that was read from s.
+func (b *Builder) putAddress(s []byte, addr netip.Addr) error {
+	switch {
 	case b.Type.Kind == IPv6:
 		v := addr.As16()
 		b.putBytes(v[:])

@@ -2,6 +2,7 @@ package column
 
 import (
 	"encoding/binary"
+	"fmt"
 	"slices"
 
 	"chsink/internal/shortmap"
@@ -242,6 +243,17 @@ func (b *Builder) Close() {
 		b.data = binary.LittleEndian.AppendUint64(b.data, uint64(b.Elems[0].rows))
 	}
 	b.finish(0)
+}
+
+// CloseArray is Close for an Array, which it refuses if the type has another length.
+func (b *Builder) CloseArray() error {
+	if b.Type.Length > 0 {
+		if count := b.Elems[0].rows - b.endOf(b.rows-1); count != b.Type.Length {
+			return fmt.Errorf("the array has %d elements, but %s has %d", count, b.Type, b.Type.Length)
+		}
+	}
+	b.Close()
+	return nil
 }
 
 // Choose completes a Variant from the value appended to one of its Elems.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/format/csv"
@@ -118,10 +119,14 @@ func (s sample) rows(t *testing.T, options decode.Options) *decode.Rows {
 	return decode.NewRows(plan)
 }
 
+// addMessage reads JSON if the reader is nil.
 func addMessage(rows *decode.Rows, reader format.Reader, message string) error {
 	m := &source.Message{Value: []byte(message)}
 	if err := rows.Begin(m); err != nil {
 		return err
+	}
+	if reader == nil {
+		return rows.JSON(m.Value)
 	}
 	return reader.Each(m, format.NewRow(rows).Append)
 }
@@ -146,7 +151,7 @@ func (s sample) checkRead(t *testing.T, reader format.Reader, message string, wa
 // asJSON returns what a JSON value gives. It is the measure for the other formats.
 func (s sample) asJSON(t *testing.T, value string) []string {
 	t.Helper()
-	values, err := s.read(t, &format.JSON{}, `{"v":`+value+`}`)
+	values, err := s.read(t, nil, `{"v":`+value+`}`)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -251,7 +256,7 @@ func TestEveryTypeHasItsNullAndDefault(t *testing.T) {
 // fill returns a builder with the value, the default and the value again.
 func (s sample) fill(t *testing.T, rows *decode.Rows) *column.Builder {
 	t.Helper()
-	if err := addMessage(rows, &format.JSON{}, fmt.Sprintf(`{"v":%s} {"v":null} {"v":%[1]s}`, s.json)); err != nil {
+	if err := addMessage(rows, nil, fmt.Sprintf(`{"v":%s} {"v":null} {"v":%[1]s}`, s.json)); err != nil {
 		t.Fatal(err)
 	}
 	return rows.Value(0)
@@ -292,8 +297,8 @@ func TestEveryTypeIsScattered(t *testing.T) {
 func TestEveryTypeIsReadFromJSON(t *testing.T) {
 	eachType(t, func(t *testing.T, s sample) {
 		// A key is located the first time, and expected the second.
-		s.checkRead(t, &format.JSON{}, strings.Repeat(`{"v":`+s.json+`}`, 2)+strings.Repeat(" ", 16), s.stored, s.stored)
-		s.checkRead(t, &format.JSON{}, `{"v":null}`, s.zero)
+		s.checkRead(t, nil, strings.Repeat(`{"v":`+s.json+`}`, 2)+strings.Repeat(" ", 16), s.stored, s.stored)
+		s.checkRead(t, nil, `{"v":null}`, s.zero)
 	})
 
 	// No shortcut takes an escape, an exponent or a quoted boolean.
@@ -305,9 +310,9 @@ func TestEveryTypeIsReadFromJSON(t *testing.T) {
 		case s.numeric:
 			unusual = s.json + "e0"
 		}
-		s.checkRead(t, &format.JSON{}, `{"v":`+unusual+`}`, s.stored)
+		s.checkRead(t, nil, `{"v":`+unusual+`}`, s.stored)
 
-		if _, err := s.read(t, &format.JSON{}, `{"v":[1]}`); (err == nil) != s.textual {
+		if _, err := s.read(t, nil, `{"v":[1]}`); (err == nil) != s.textual {
 			t.Errorf("an array, which only text takes: %v", err)
 		}
 	})
@@ -320,31 +325,31 @@ func TestEveryScalarIsSpeltInAJSONPath(t *testing.T) {
 			want = s.text
 		}
 		document := sample{typ: "JSON(p " + s.typ + ")"}
-		document.checkRead(t, &format.JSON{}, `{"v":{"p":`+s.json+`}}`, `'{"p":`+want+`}'`)
+		document.checkRead(t, nil, `{"v":{"p":`+s.json+`}}`, `'{"p":`+want+`}'`)
 	})
 }
 
 func TestEveryScalarIsPutFromABinaryFormat(t *testing.T) {
 	eachScalar(t, func(t *testing.T, s sample) {
-		check := func(what string, value format.Scalar, want string) {
+		check := func(what string, value datum.Scalar, want string) {
 			t.Helper()
 			s.checkPut(t, what, want, value.Put)
 		}
-		check("Text", format.Scalar{Kind: format.Text, Bytes: []byte(s.text)}, s.text)
-		check("Number", format.Scalar{Kind: format.Number, Bytes: []byte("1")}, s.fromOne)
-		check("Int", format.Scalar{Kind: format.Int, Int: 1}, s.fromOne)
-		check("Uint", format.Scalar{Kind: format.Uint, Int: 1}, s.fromOne)
-		check("Float32", format.Scalar{Kind: format.Float32, Float: 1}, s.fromOne)
-		check("Float64", format.Scalar{Kind: format.Float64, Float: 1}, s.fromOne)
-		check("Bool", format.Scalar{Kind: format.Bool, Int: 1}, s.fromTrue)
+		check("Text", datum.Scalar{Kind: datum.Text, Bytes: []byte(s.text)}, s.text)
+		check("Number", datum.Scalar{Kind: datum.Number, Bytes: []byte("1")}, s.fromOne)
+		check("Int", datum.Scalar{Kind: datum.Int, Int: 1}, s.fromOne)
+		check("Uint", datum.Scalar{Kind: datum.Uint, Int: 1}, s.fromOne)
+		check("Float32", datum.Scalar{Kind: datum.Float32, Float: 1}, s.fromOne)
+		check("Float64", datum.Scalar{Kind: datum.Float64, Float: 1}, s.fromOne)
+		check("Bool", datum.Scalar{Kind: datum.Bool, Int: 1}, s.fromTrue)
 
 		// A column of numbers takes the number behind a label or a time.
 		fromLabel, fromInstant := s.text, s.fromInstant
 		if s.numeric {
 			fromLabel, fromInstant = s.fromOne, s.fromOne
 		}
-		check("Labelled", format.Scalar{Kind: format.Labelled, Int: 1, Bytes: []byte(s.text)}, fromLabel)
-		check("Instant", format.Scalar{Kind: format.Instant, Int: 1, Time: sampleInstant}, fromInstant)
+		check("Labelled", datum.Scalar{Kind: datum.Labelled, Int: 1, Bytes: []byte(s.text)}, fromLabel)
+		check("Instant", datum.Scalar{Kind: datum.Instant, Int: 1, Time: sampleInstant}, fromInstant)
 	})
 }
 
@@ -406,7 +411,7 @@ func TestEveryScalarIsHashedAsByTheServer(t *testing.T) {
 		}
 
 		rows := s.rows(t, options)
-		if err := addMessage(rows, &format.JSON{}, `{"v":`+s.json+`}`); err != nil {
+		if err := addMessage(rows, nil, `{"v":`+s.json+`}`); err != nil {
 			t.Fatal(err)
 		}
 		blocks := rows.FreezeShards(nil)
@@ -423,7 +428,7 @@ func TestEveryTypeTakesItsOwnValueInAVariant(t *testing.T) {
 				rival = "UInt8"
 			}
 			variant := sample{typ: fmt.Sprintf("Variant(%s, %s)", rival, s.typ)}
-			variant.checkRead(t, &format.JSON{}, `{"v":`+s.json+`}`, s.typ+":"+s.stored)
+			variant.checkRead(t, nil, `{"v":`+s.json+`}`, s.typ+":"+s.stored)
 		}
 	}
 }

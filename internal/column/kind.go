@@ -18,6 +18,7 @@ const (
 	IPv6
 	Date
 	DateTime
+	Clock // Time and Time64
 	Array
 	Map
 	Tuple
@@ -108,6 +109,10 @@ var traitsOf = [KindCount]traits{
 		name: "DateTime", scalar: true, temporal: true, hash: wordUpTo4, spell: spellDateTime,
 		token: TimeToken, shortcut: TextShortcut, generality: 200, perByte: 1,
 	},
+	Clock: {
+		name: "Time", scalar: true, signed: true, hash: allBytes, spell: spellClock,
+		token: ClockToken, shortcut: TextShortcut, generality: 250, perByte: 1,
+	},
 
 	Array:   {name: "Array", token: ArrayToken, generality: 100},
 	Map:     {name: "Map", token: ObjectToken, generality: 100},
@@ -143,8 +148,9 @@ const (
 	BoolToken Token = iota + 1
 	NumberToken
 	TextToken
-	DateToken // text that names a day
-	TimeToken // text that names a day, with or without a time
+	DateToken  // text that names a day
+	TimeToken  // text that names a day, with or without a time
+	ClockToken // text that names a time of day
 	ArrayToken
 	TupleToken // an array, or an object with no keys but the members' names
 	ObjectToken

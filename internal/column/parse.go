@@ -11,8 +11,10 @@ import (
 
 const (
 	secondsPerDay = 86400
-	day1900       = -25567 // 1900-01-01, the first day of Date32 and DateTime64
-	day2299       = 120529 // 2299-12-31, their last
+	day1900       = -25567  // 1900-01-01, the first day of Date32 and DateTime64
+	day2299       = 120529  // 2299-12-31, their last
+	day0000       = -719528 // the first and the last on a server that holds all years
+	day9999       = 2932896
 )
 
 // Parse reads a type's name as system.columns prints it.
@@ -42,6 +44,10 @@ func Parse(name string, options TimeOptions) (*Type, error) {
 		err = t.parseJSON(args)
 	case "Dynamic":
 		t.Kind = Dynamic
+	case "Geometry":
+		err = t.parseElems("Variant", []string{"LineString", "MultiLineString", "MultiPolygon", "Point", "Polygon", "Ring"})
+	case "QBit":
+		return parseQBit(t, args)
 	default:
 		if shape := geoShape(family); shape != "" {
 			t, err = Parse(shape, options)
@@ -58,6 +64,16 @@ func Parse(name string, options TimeOptions) (*Type, error) {
 
 	t.Name = name
 	return t, nil
+}
+
+// parseQBit gives the Array that is sent in place of a QBit, whose layout is the server's own affair.
+func parseQBit(t *Type, args []string) (*Type, error) {
+	t.Length = numberArg(args, 1)
+	if t.Length < 1 {
+		return nil, t.unsupported()
+	}
+	t.Name = "Array(" + args[0] + ")"
+	return t, t.parseElems("Array", args[:1])
 }
 
 // geoShape is the type that a geometry is another name for, or empty.
@@ -87,7 +103,7 @@ func parseWrapper(family string, args []string, options TimeOptions) (*Type, err
 
 	t.Nullable = t.Nullable || family == "Nullable"
 	t.LowCardinality = t.LowCardinality || family == "LowCardinality"
-	if t.LowCardinality && !t.Scalar() {
+	if t.LowCardinality && !t.Scalar() || t.Length > 0 {
 		return nil, t.unsupported()
 	}
 	return t, nil
@@ -99,6 +115,9 @@ func (t *Type) unsupported() error {
 
 func (t *Type) addElem(name string) error {
 	elem, err := Parse(name, t.time)
+	if err == nil && elem.Length > 0 {
+		return t.unsupported() // only a whole column can be converted
+	}
 	t.Elems = append(t.Elems, elem)
 	return err
 }
@@ -199,7 +218,15 @@ func (t *Type) parseScalar(family string, args []string) error {
 		t.high = math.MaxUint16
 	case "Date32":
 		t.Kind, t.size = Date, 4
-		t.low, t.high = day1900, day2299
+		t.low, t.high = daysOf(t.time.Years.Date32)
+	case "Time":
+		t.Kind, t.size = Clock, 4
+	case "Time64":
+		t.Kind, t.size = Clock, 8
+		t.scale = numberArg(args, 0)
+		if t.scale < 0 || t.scale > 9 {
+			return t.unsupported()
+		}
 	case "DateTime":
 		t.Kind, t.size = DateTime, 4
 		t.high = math.MaxUint32
@@ -210,13 +237,21 @@ func (t *Type) parseScalar(family string, args []string) error {
 		if t.scale < 0 || t.scale > 9 {
 			return t.unsupported()
 		}
-		t.low = day1900 * secondsPerDay
-		t.high = min((day2299+1)*secondsPerDay, math.MaxInt64/Pow10(t.scale)) - 1
+		first, last := daysOf(t.time.Years.DateTime64)
+		t.low = max(first*secondsPerDay, math.MinInt64/Pow10(t.scale))
+		t.high = min((last+1)*secondsPerDay, math.MaxInt64/Pow10(t.scale)) - 1
 		return t.parseZone(args[1:])
 	default:
 		return t.unsupported()
 	}
 	return nil
+}
+
+func daysOf(holdsAllYears bool) (first, last int64) {
+	if holdsAllYears {
+		return day0000, day9999
+	}
+	return day1900, day2299
 }
 
 // numberArg reads argument i as a number. It returns -1 if that is missing or no number.

@@ -90,7 +90,7 @@ func samples() []sample {
 		},
 		{
 			kind: column.IPv4, typ: "IPv4", json: `"200.0.0.1"`, stored: "010000c8", text: "200.0.0.1", hash: 2572482865234086877,
-			shortcut: column.TextShortcut,
+			shortcut: column.TextShortcut, fromOne: "0.0.0.1",
 		},
 		{
 			kind: column.IPv6, typ: "IPv6", json: `"2001:db8::1"`, stored: "20010db8000000000000000000000001", text: "2001:db8::1", hash: 14607601174881418106,
@@ -112,6 +112,14 @@ func samples() []sample {
 			kind: column.DateTime, typ: "DateTime64(3)", json: `"1960-03-04 05:06:07.089"`, stored: "711a2ac9b7ffffff",
 			text: "1960-03-04T05:06:07.089Z", hash: 13496156436701892222,
 			temporal: true, shortcut: column.TextShortcut, fromOne: "1970-01-01T00:00:01Z", fromInstant: instant,
+		},
+		{
+			kind: column.Clock, typ: "Time", json: `"-838:30:00"`, stored: "98f0d1ff", text: "-838:30:00", hash: 15891055651096633608,
+			shortcut: column.TextShortcut, fromOne: "00:00:01",
+		},
+		{
+			kind: column.Clock, typ: "Time64(3)", json: `"08:30:00.5"`, stored: "34edd20100000000", text: "08:30:00.500", hash: 2568273923636075754,
+			shortcut: column.TextShortcut, fromOne: "00:00:01.000",
 		},
 
 		{kind: column.Array, typ: "Array(UInt8)", json: "[1,2]", stored: "[01 02]", zero: "[]"},

@@ -2,8 +2,10 @@ package column
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"net/netip"
 	"strconv"
 	"strings"
 	"unsafe"
@@ -31,9 +33,36 @@ func (b *Builder) Number(s []byte) error {
 		return b.putEnumNumber(s)
 	case Date, DateTime:
 		return b.putTimeNumber(s)
+	case Clock:
+		return b.putClockNumber(s)
+	case IPv4:
+		return b.putIPNumber(s)
 	default:
 		return b.refuse(s, "is a number, but the type is %s", b.Type)
 	}
+}
+
+// Digits is Number, and quicker for the usual ones.
+func (b *Builder) Digits(s []byte) error {
+	if len(s) > 0 && b.Type.Kind.Numeric() && b.putPlainNumber(s) {
+		return nil
+	}
+	return b.Number(s)
+}
+
+// Binary appends bytes, which are text unless they can only be an address or a UUID as the network has it.
+func (b *Builder) Binary(s []byte) error {
+	kind := b.Type.Kind
+	isAddress := (kind == IPv4 || kind == IPv6) && (len(s) == 4 || len(s) == 16)
+	switch {
+	case kind == UUID && len(s) == 16:
+		b.putUUIDHalves(binary.BigEndian.Uint64(s), binary.BigEndian.Uint64(s[8:]))
+		return nil
+	case isAddress && !spellsAddress(s):
+		address, _ := netip.AddrFromSlice(s)
+		return b.putAddress(s, address)
+	}
+	return b.Text(s)
 }
 
 // Bool appends true or false.
@@ -98,6 +127,8 @@ func (b *Builder) Text(s []byte) error {
 		return b.putIP(s)
 	case Date, DateTime:
 		return b.putTimeText(s)
+	case Clock:
+		return b.putClockText(s)
 	default:
 		return b.refuse(s, "is text, but the type is %s", t)
 	}

@@ -66,7 +66,7 @@ func (b *Builder) Instant(at time.Time) error {
 	switch b.Type.Kind {
 	case Date, DateTime:
 		if !b.putInstant(at.Unix(), int64(at.Nanosecond())) {
-			return b.outOfRange(at.AppendFormat(nil, time.RFC3339Nano))
+			return b.putFar(at.AppendFormat(nil, time.RFC3339Nano), at.Unix() < 0)
 		}
 		return nil
 	case Int, Uint:
@@ -100,17 +100,6 @@ func (b *Builder) putDay(day int64) bool {
 	return true
 }
 
-func (b *Builder) outOfRange(s []byte) error {
-	t := b.Type
-	spell := func(bound int64) string {
-		if t.Kind == Date {
-			return time.Unix(bound*secondsPerDay, 0).UTC().Format(time.DateOnly)
-		}
-		return time.Unix(bound, 0).UTC().Format("2006-01-02 15:04:05 UTC")
-	}
-	return b.refuse(s, "is out of range for %s (%s to %s)", t, spell(t.low), spell(t.high))
-}
-
 // putTimeNumber appends a time given as a count of the column's unit since 1970.
 func (b *Builder) putTimeNumber(s []byte) error {
 	t := b.Type
@@ -132,22 +121,25 @@ func (b *Builder) putTimeNumber(s []byte) error {
 			return b.refuse(s, "is not a whole number of days")
 		}
 		day, fits := n.floor(0)
-		if !fits || day < day1900 || day > day2299 {
-			return b.outOfRange(s)
+		if !fits || day < day0000 || day > day9999 {
+			return b.putFar(s, n.negative)
 		}
 		return b.putWallTime(s, wallTime{day: day})
 	}
 
 	ticks, fits := n.floor(t.scale - unit.digits(&n))
 	if !fits {
-		return b.outOfRange(s)
+		return b.putFar(s, n.negative)
 	}
 
 	perSecond := Pow10(t.scale)
 	seconds := floorDiv(ticks, perSecond)
 	nanos := (ticks - seconds*perSecond) * Pow10(9-t.scale)
+	if isUnusual := seconds < day1900*secondsPerDay || seconds >= (day2299+1)*secondsPerDay; unit == "" && isUnusual && seconds >= t.low && seconds <= t.high {
+		return b.refuse(s, "is outside the years 1900 to 2299 if its unit is what its size suggests; give the column a unit")
+	}
 	if !b.putInstant(seconds, nanos) {
-		return b.outOfRange(s)
+		return b.putFar(s, n.negative)
 	}
 	return nil
 }
@@ -159,11 +151,19 @@ func (b *Builder) putTimeText(s []byte) error {
 	if options.Layout == "" && w.parseISO(s) {
 		return b.putWallTime(s, w)
 	}
+	if options.Layout == "" && options.Unit == "" && w.parseCompact(s) {
+		if len(s) == len("YYYYMMDDhhmm") {
+			return b.refuse(s, "could be a time to the minute or a count of milliseconds; give the column a layout or a unit")
+		}
+		return b.putWallTime(s, w)
+	}
 	if n := (numeral{}); (options.Layout == "" || options.Unit != "") && n.parse(s) {
 		return b.putTimeNumber(s)
 	}
 
-	switch {
+	switch isInfinity, isEarly := cutInfinity(s); {
+	case isInfinity:
+		return b.putFar(s, isEarly)
 	case options.Layout != "":
 		if !w.parseLayout(string(options.Layout), view(s)) {
 			return b.refuse(s, "is not a valid time in the layout %q", options.Layout)
@@ -187,7 +187,7 @@ func (b *Builder) putWallTime(s []byte, w wallTime) error {
 	}
 
 	if !ok {
-		return b.outOfRange(s)
+		return b.putFar(s, w.day < 1)
 	}
 	return nil
 }

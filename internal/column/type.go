@@ -6,6 +6,8 @@ package column
 import (
 	"slices"
 	"time"
+
+	"chsink/internal/table"
 )
 
 // Type is a parsed type. Nullable and LowCardinality are flags rather than
@@ -20,6 +22,8 @@ type Type struct {
 	Elems []*Type
 	// Names has a name for each of Elems in a named Tuple and in a JSON.
 	Names []string
+	// Length is set for a QBit, which is sent as an Array of that many elements. Name is that of the Array.
+	Length int
 
 	base      string  // Name without its wrappers, for messages
 	size      int     // bytes of a fixed-width value
@@ -41,6 +45,8 @@ type TimeOptions struct {
 	Zone   *time.Location // for types that name none
 	Unit   Unit
 	Layout Layout
+	Far    FarTimes
+	Years  table.AllYears
 }
 
 // Scalar reports whether the type holds one plain value.
@@ -67,7 +73,7 @@ func (t *Type) HasTime() bool {
 			return true
 		}
 	}
-	return t.Kind.Temporal()
+	return t.Kind.Temporal() || t.Kind == Clock
 }
 
 // Width is the size of a fixed-width value in bytes, or 0.

@@ -26,12 +26,16 @@ func (b *Builder) putUUID(s []byte) error {
 		return b.refuse(s, "is not a UUID of 32 hexadecimal digits")
 	}
 
-	// The server keeps each half as a little-endian number.
-	start := len(b.data)
-	b.data = binary.LittleEndian.AppendUint64(b.data, fromHex(first)<<32|fromHex(second))
-	b.data = binary.LittleEndian.AppendUint64(b.data, fromHex(third)<<32|fromHex(fourth))
-	b.finish(start)
+	b.putUUIDHalves(fromHex(first)<<32|fromHex(second), fromHex(third)<<32|fromHex(fourth))
 	return nil
+}
+
+// putUUIDHalves appends each half as a little-endian number, as the server keeps it.
+func (b *Builder) putUUIDHalves(high, low uint64) {
+	start := len(b.data)
+	b.data = binary.LittleEndian.AppendUint64(b.data, high)
+	b.data = binary.LittleEndian.AppendUint64(b.data, low)
+	b.finish(start)
 }
 
 func eightBytes(s []byte) uint64 { return binary.BigEndian.Uint64(s) }

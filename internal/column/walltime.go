@@ -127,6 +127,18 @@ func (w *wallTime) parseISO(s []byte) bool {
 	return w.parseZone(s)
 }
 
+// parseCompact reads YYYYMMDD, YYYYMMDDhhmm and YYYYMMDDhhmmss.
+func (w *wallTime) parseCompact(s []byte) bool {
+	digits, rest := cutDigits(s)
+	if len(rest) > 0 || len(digits) != 8 && len(digits) != 12 && len(digits) != 14 || s[0] == '0' {
+		return false
+	}
+
+	hour, minute, second := max(twoDigits(s, 8), 0), max(twoDigits(s, 10), 0), max(twoDigits(s, 12), 0)
+	*w = wallTime{second: int64(hour*3600 + minute*60 + second)}
+	return hour <= 23 && minute <= 59 && second <= 59 && w.setDay(twoDigits(s, 0)*100+twoDigits(s, 2), twoDigits(s, 4), twoDigits(s, 6))
+}
+
 // parseUsualStart reads "2006-01-02T15:04:05", also with a space for the T, eight bytes at a time.
 func (w *wallTime) parseUsualStart(s []byte) bool {
 	if len(s) < len(time.DateTime) || s[10] != 'T' && s[10] != ' ' {

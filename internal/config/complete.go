@@ -259,6 +259,8 @@ func (p *problems) checkColumn(path string, c *decode.Rule, earlier []decode.Rul
 		p.add(path+".scale", "may be at most 76")
 	case c.Meta != "" && len(c.From) > 0:
 		p.add(path+".meta", "from is set too; keep one of them")
+	case c.Value != nil && (c.Meta != "" || len(c.From) > 0):
+		p.add(path+".value", "from or meta is set too; keep one of them")
 	case p.given(path+".from") && (len(c.From) == 0 || slices.Contains(c.From, "")):
 		p.add(path+".from", "has an empty part; write a nested path like geo.city, and a key with a dot like [geo.city]")
 	}

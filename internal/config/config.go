@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"chsink/internal/cluster"
+	"chsink/internal/column"
 	"chsink/internal/credential"
 	"chsink/internal/decode"
 	"chsink/internal/format/csv"
@@ -56,6 +57,12 @@ const (
 	BestEffort  = "best_effort"
 )
 
+// The values of envelope.
+const (
+	DebeziumEnvelope = "debezium"
+	ConnectEnvelope  = "connect"
+)
+
 // The values of on_view_error.
 const (
 	WaitForView    = "wait"
@@ -81,6 +88,11 @@ type Mapping struct {
 	CSV             csv.Dialect       `mapstructure:"csv"`
 	Envelope        string            `mapstructure:"envelope"`
 	Debezium        debezium.Options  `mapstructure:"debezium"`
+	Framing         string            `mapstructure:"framing"`
+	Unnest          decode.Path       `mapstructure:"unnest"`
+	Exclude         []decode.Path     `mapstructure:"exclude"`
+	Strict          bool              `mapstructure:"strict"`
+	FarTimes        column.FarTimes   `mapstructure:"far_times"`
 	Filter          string            `mapstructure:"filter"`
 	Routes          []Route           `mapstructure:"routes"`
 	Schema          Schema            `mapstructure:"schema"`

@@ -170,7 +170,7 @@ func TestValuesKeepTheirCaseAndSpelling(t *testing.T) {
   - {<<: *first, topic: second}
 `, "\n", "\r\n")).Mappings
 	got := fmt.Sprintf("%s %s %s %s %v %d %q %q %s %s", m[0].Topic, m[1].Topic, m[1].Table, m[1].Columns[0].Name, m[1].DeadLetters.Stop,
-		m[1].StartFrom.Time.Unix(), m[1].Columns[0].From, m[1].Columns[1].From, m[1].Columns[2].Meta.Header(), m[1].Columns[2].Layout)
+		m[1].StartFrom.Time.Unix(), []string(m[1].Columns[0].From), []string(m[1].Columns[1].From), m[1].Columns[2].Meta.Header(), m[1].Columns[2].Layout)
 	if want := `007 second No City true 1741064767 ["Geo" "City"] ["geo.city"] Trace.ID 02/01/2006`; got != want {
 		t.Errorf("got %s", got)
 	}

@@ -58,7 +58,7 @@ func (p *problems) checkFormatKey(path, key string, format transcode.Format) {
 func (p *problems) completeFormat(path string, m *Mapping, s *Source) {
 	p.choose(path+".format", &m.Format, transcode.FormatNames()...)
 	format, _ := transcode.FormatNamed(m.Format) // an unknown one takes no keys
-	for _, key := range []string{transcode.KeySchemaFile, transcode.KeyMessageType, transcode.KeyCSV, transcode.KeyEnvelope} {
+	for _, key := range []string{transcode.KeySchemaFile, transcode.KeyMessageType, transcode.KeyCSV, transcode.KeyEnvelope, transcode.KeyFraming} {
 		p.checkFormatKey(path, key, format)
 	}
 
@@ -73,11 +73,46 @@ func (p *problems) completeFormat(path string, m *Mapping, s *Source) {
 	if format.Takes(transcode.KeyCSV) {
 		p.completeCSV(path+".csv", &m.CSV, format)
 	}
-	p.completeEnvelope(path, m)
+	if m.Framing != "" {
+		p.choose(path+".framing", &m.Framing, "length_delimited")
+	}
+	p.completeEnvelope(path, m, format)
+	p.checkPaths(path, m, format)
 }
 
-func (p *problems) completeEnvelope(path string, m *Mapping) {
-	if m.Envelope == "" {
+// checkPaths checks unnest and exclude.
+func (p *problems) checkPaths(path string, m *Mapping, format transcode.Format) {
+	if m.Unnest.StartsAtMessage() && len(m.Unnest) > 1 {
+		m.Unnest = m.Unnest[1:]
+	}
+	switch {
+	case !p.given(path + ".unnest"):
+	case len(m.Unnest) == 0 || slices.Contains(m.Unnest, "") || m.Unnest.IsSpecial():
+		p.add(path+".unnest", "must be the names that lead to an array, like orders.items, without an index")
+	case format.Unparsed:
+		p.add(path+".unnest", "needs fields, which format: %s does not have", m.Format)
+	case m.Envelope == DebeziumEnvelope:
+		p.add(path+".unnest", "cannot follow a change stream, as the rows of removed elements would stay; store the array in a column")
+	}
+
+	for i, excluded := range m.Exclude {
+		if excluded.StartsAtMessage() {
+			excluded = excluded[1:]
+		}
+		if len(excluded) == 0 || slices.Contains(excluded, "") || excluded.IsSpecial() {
+			p.add(fmt.Sprintf("%s.exclude[%d]", path, i), "must be the names that lead to a field, like user.email, without an index")
+		}
+	}
+}
+
+func (p *problems) completeEnvelope(path string, m *Mapping, format transcode.Format) {
+	if m.Envelope != "" {
+		p.choose(path+".envelope", &m.Envelope, DebeziumEnvelope, ConnectEnvelope)
+	}
+	if m.Envelope == ConnectEnvelope && format.NeedsSchema() {
+		p.add(path+".envelope", "connect applies only to JSON, as %s has its schema already; remove it", m.Format)
+	}
+	if m.Envelope != DebeziumEnvelope {
 		if p.given(path + ".debezium") {
 			p.add(path+".debezium", "applies only with envelope: debezium")
 		}
@@ -85,7 +120,11 @@ func (p *problems) completeEnvelope(path string, m *Mapping) {
 	}
 
 	d := &m.Debezium
-	p.choose(path+".envelope", &m.Envelope, "debezium")
+	for i, rule := range m.Columns {
+		if rule.From.StartsAtMessage() {
+			p.add(fmt.Sprintf("%s.columns[%d].from", path, i), "$ does not reach the envelope of a change event; name a field of the row")
+		}
+	}
 	p.choose(path+".debezium.tombstones", &d.Tombstones, "skip", "delete")
 	p.choose(path+".debezium.decimals", &d.Decimals, "binary", "text")
 	d.VersionColumn = cmp.Or(d.VersionColumn, "_version")

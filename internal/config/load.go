@@ -197,7 +197,7 @@ func convert(text string, typ reflect.Type) (any, error) {
 		return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }), nil
 	case *[]int:
 		return nil, errors.New("must be a list of numbers, like [1, 2]")
-	case **int:
+	case **int, **string:
 		return convert(text, typ.Elem())
 	case *int:
 		n, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))

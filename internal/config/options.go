@@ -21,12 +21,14 @@ import (
 func (m *Mapping) TranscodeOptions() transcode.Options {
 	options := transcode.Options{
 		Format: m.Format, SchemaFile: m.SchemaFile, MessageType: m.MessageType, CSV: m.CSV,
+		LengthDelimited: m.Framing != "", Connect: m.Envelope == ConnectEnvelope,
+		Unnest: m.Unnest, Exclude: m.Exclude, Strict: m.Strict, FarTimes: m.FarTimes,
 		Filter: m.Filter, Columns: m.Columns, Unknown: m.UnknownFields, ShardBy: m.ShardBy, MaxMessageBytes: int(m.MaxMessageBytes),
 		Growth: transcode.Growth{
 			Create: m.Schema.Create, AddColumns: m.Schema.AddColumns, MaxColumns: m.Schema.MaxColumns, HasOrder: len(m.Schema.OrderBy) > 0,
 		},
 	}
-	if m.Envelope != "" {
+	if m.Envelope == DebeziumEnvelope {
 		options.Debezium = &m.Debezium
 	}
 	for _, r := range m.Routes {
@@ -39,7 +41,7 @@ func (m *Mapping) TranscodeOptions() transcode.Options {
 // SchemaOptions describes how the mapping's tables are made and written to.
 func (m *Mapping) SchemaOptions() schema.Options {
 	storage := infer.Storage{Engine: m.Schema.Engine, OrderBy: m.Schema.OrderBy}
-	if storage.Engine == "" && m.Envelope != "" {
+	if storage.Engine == "" && m.Envelope == DebeziumEnvelope {
 		version, deleted := table.Identifier(m.Debezium.VersionColumn), table.Identifier(m.Debezium.DeletedColumn)
 		storage.Engine = fmt.Sprintf("ReplacingMergeTree(%s, %s)", version, deleted)
 	}

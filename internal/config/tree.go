@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"chsink/internal/column"
 	"chsink/internal/spelling"
 
 	"go.yaml.in/yaml/v3"
@@ -36,6 +37,8 @@ func (t tree) clean(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {
 		typ = typ.Elem()
 	}
 	switch {
+	case n.Tag == "!!null" && n.Value != "" && typ == reflect.TypeFor[column.FarTimes]():
+		return t.scalar(string(column.NullTime), typ, path) // here null is a word like any other
 	case n.Tag == "!!null":
 		t.add(path, "has no value; give it one or remove it")
 	case isScalar(typ) && n.Kind == yaml.ScalarNode:

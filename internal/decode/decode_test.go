@@ -213,7 +213,7 @@ func TestTimeWithoutAZoneIsInTheServers(t *testing.T) {
 
 func TestNamesThatDifferOnlyInCase(t *testing.T) {
 	rows := newTestRows(t, "ab", "UInt8", "AB", "UInt8")
-	if err := rows.addText(`{"AB":2,"Ab":9,"ab":1}`); err != nil || rows.Unknown != 1 || rows.wire() != "\x01\x02" {
+	if err := rows.addText(`{"AB":2,"Ab":9,"ab":1}`); err != nil || rows.Unknown() != 1 || rows.wire() != "\x01\x02" {
 		t.Errorf("an exact name must find its own column, and an ambiguous one none: %v", err)
 	}
 }

@@ -1,11 +1,13 @@
 package decode
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"unicode/utf8"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 )
 
 // document reads an object into a JSON column, which the server parses from
@@ -34,7 +36,7 @@ type rewriter struct {
 // or ends in a dot. A nil t has no typed paths.
 func (r rewriter) rewriteObject(t *target, path []byte, pos, depth int) (int, error) {
 	return r.rewriteMembers(pos, depth, func(m member) (err error) {
-		r.encoded = append(AppendQuoted(r.encoded, m.name), ':')
+		r.encoded = append(datum.AppendQuoted(r.encoded, m.name), ':')
 		if t == nil || len(t.elems) == 0 {
 			_, err = r.rewrite(m.pos, depth+1)
 			return err
@@ -97,14 +99,15 @@ func (r rewriter) rewrite(pos, depth int) (int, error) {
 	case '"':
 		mark := len(r.scratch)
 		text, end, err := r.text(pos, &r.scratch)
-		r.encoded = AppendQuoted(r.encoded, text)
+		r.encoded = datum.AppendQuoted(r.encoded, text)
 		r.scratch = r.scratch[:mark]
 		return end, err
 	}
 
 	s, end, err := inferrer{reader: r.reader}.inferScalar(pos)
-	if s.tag == tagString {
-		r.encoded = AppendQuoted(r.encoded, s.text)
+	isNonFinite := s.tag == tagFloat64 && bytes.ContainsAny(s.text, "NI")
+	if s.tag == tagString || isNonFinite {
+		r.encoded = datum.AppendQuoted(r.encoded, s.text)
 	} else {
 		r.encoded = append(r.encoded, s.text...)
 	}
@@ -117,12 +120,12 @@ func (r rewriter) rewriteTyped(t *target, pos, depth int) (int, error) {
 	typ, c := t.b.Type, r.at(pos)
 
 	// Dynamic and JSON values build their own text, which must not replace ours.
-	outer, unknown := r.encoded, *r.unknown
+	outer, before := r.encoded, r.tally
 	r.encoded = nil
 	t.b.Reset()
 	end, err := r.value(t, pos, depth)
 	r.encoded = outer
-	*r.unknown = unknown
+	r.tally = before
 
 	switch {
 	case err != nil:
@@ -130,6 +133,8 @@ func (r rewriter) rewriteTyped(t *target, pos, depth int) (int, error) {
 	case typ.Scalar() || c == 'n' || t.b.Rows() == 0:
 		r.writeScalar(t)
 		return end, nil
+	case typ.Kind != column.Variant && typ.Kind != column.Dynamic && !hasOwnForm(typ, c):
+		return 0, fmt.Errorf("the value is %s, but the type is %s", r.describe(pos), typ)
 	case typ.Kind == column.JSON:
 		return r.rewriteObject(t, nil, pos, depth)
 	case typ.Kind == column.Array:
@@ -137,10 +142,10 @@ func (r rewriter) rewriteTyped(t *target, pos, depth int) (int, error) {
 	case typ.Kind == column.Tuple && c == '[':
 		return r.rewriteElements(pos, depth, func(i, pos int) (int, error) { return r.rewriteTyped(t.elems[i], pos, depth+1) })
 	case typ.Kind == column.Tuple && c == '{':
-		return end, r.rewriteNamedTuple(t, depth)
+		return r.rewriteNamedTuple(t, pos, depth)
 	case typ.Kind == column.Map:
 		return r.rewriteMembers(pos, depth, func(m member) error {
-			r.encoded = append(AppendQuoted(r.encoded, m.name), ':')
+			r.encoded = append(datum.AppendQuoted(r.encoded, m.name), ':')
 			_, err := r.rewriteTyped(t.elems[1], m.pos, depth+1)
 			return err
 		})
@@ -148,20 +153,35 @@ func (r rewriter) rewriteTyped(t *target, pos, depth int) (int, error) {
 	return r.rewrite(pos, depth)
 }
 
-// rewriteNamedTuple writes the members that the last read of t has located.
-func (r rewriter) rewriteNamedTuple(t *target, depth int) error {
+// hasOwnForm reports whether a value that starts with c is one that the server reads into that type.
+func hasOwnForm(t *column.Type, c byte) bool {
+	return c == '[' && (t.Kind == column.Array || t.Kind == column.Tuple) || c == '{' && t.Kind != column.Array
+}
+
+// rewriteNamedTuple writes the members that the Tuple has, under their exact names.
+func (r rewriter) rewriteNamedTuple(t *target, pos, depth int) (int, error) {
+	winners := map[*field]member{}
+	end, err := r.eachMember(pos, depth, func(m member) error {
+		c := t.members.choose(m.name, &r.folded)
+		if c.field != nil && (!c.inexact || winners[c.field].name == nil) {
+			if c.inexact {
+				m.name = nil // so that any later spelling takes its place
+			}
+			winners[c.field] = m
+		}
+		return nil
+	})
+
 	r.encoded = append(r.encoded, '{')
 	for _, f := range t.members.fields {
-		if t.members.has(f) {
+		if m, has := winners[f]; has && err == nil {
 			r.separate()
-			r.encoded = append(AppendQuoted(r.encoded, []byte(f.name)), ':')
-			if _, err := r.rewriteTyped(f.target, f.pos, depth+1); err != nil {
-				return err
-			}
+			r.encoded = append(datum.AppendQuoted(r.encoded, []byte(f.name)), ':')
+			_, err = r.rewriteTyped(f.target, m.pos, depth+1)
 		}
 	}
 	r.encoded = append(r.encoded, '}')
-	return nil
+	return end, err
 }
 
 // writeScalar writes t's value, or null, which the server turns into the default.
@@ -177,19 +197,6 @@ func (r rewriter) writeScalar(t *target) {
 	case t.b.Type.Kind == column.Bool:
 		r.encoded = append(r.encoded, text...)
 	default:
-		r.encoded = AppendQuoted(r.encoded, []byte(text))
+		r.encoded = datum.AppendQuoted(r.encoded, []byte(text))
 	}
-}
-
-// AppendQuoted writes any bytes as a string that this package reads back unchanged.
-func AppendQuoted(out, text []byte) []byte {
-	out = append(out, '"')
-	start := 0
-	for i, c := range text {
-		if c < ' ' || c == '"' || c == '\\' {
-			out = append(append(out, text[start:i]...), '\\', 'u', '0', '0', '0'+c>>4, "0123456789abcdef"[c&15])
-			start = i + 1
-		}
-	}
-	return append(append(out, text[start:]...), '"')
 }

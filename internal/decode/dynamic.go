@@ -112,7 +112,7 @@ func textTag(text []byte, zone *time.Location) (byte, time.Time) {
 
 // numberTag finds the type of a number. An integer past 64 bits is text, with all its digits.
 func numberTag(number []byte) (byte, error) {
-	if bytes.ContainsAny(number, ".eE") {
+	if bytes.ContainsAny(number, ".eENI") {
 		if _, err := strconv.ParseFloat(string(number), 64); err != nil {
 			return tagNothing, fmt.Errorf("%s is out of range for Float64", column.Excerpt(number))
 		}

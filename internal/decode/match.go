@@ -21,10 +21,7 @@ const maxUnknownKeys = 256
 // row number row of their targets, and locates the others. Much of sink's time is
 // spent here, so the common cases of key, value and comma are spelt out.
 func (r *reader) object(o *object, pos, depth, row int) (int, error) {
-	o.pass++
-	o.read = 0
-	o.located = o.located[:0]
-
+	o.begin()
 	previous, misses := &o.head, 0
 	expectsOrder := o.head.next != nil && o.unordered == 0
 	if o.unordered > 0 {
@@ -86,11 +83,11 @@ func (r *reader) readExpected(o *object, last *field, pos, depth, row int) (_ *f
 		end = r.plain(t, value)
 		if end == 0 {
 			var err error
-			before := r.tally()
+			before := r.tally
 			if end, err = r.unusual(t, value, depth); err != nil {
 				// A later duplicate may replace it. If none does, it is read again and refused.
 				t.b.Truncate(row)
-				r.restore(before)
+				r.tally = before
 				break
 			}
 		}
@@ -151,6 +148,15 @@ func (r *reader) locate(o *object, pos, depth, row int, all bool) (*field, int, 
 		}
 
 		if f != nil {
+			if f.doubtful {
+				r.noteUnknown(o.path, name) // only a gate wants it
+			} else if o.has(f) && f.inexact {
+				r.noteLoser(o, f, name)
+			}
+			if inexact {
+				f.spelling = append(f.spelling[:0], name...)
+			}
+
 			if !o.has(f) {
 				o.located = append(o.located, f)
 			} else if f.read {
@@ -198,21 +204,29 @@ func (r *reader) keyInPassing(pos int) (name []byte, value int, err error) {
 func (r *reader) matchLoosely(o *object, name []byte) *field {
 	remember := len(name) <= shortmap.MaxLength
 	if remember && o.unknownKeys.Get(shortmap.KeyOf(name)) != 0 {
-		*r.unknown++
+		r.noteUnknown(o.path, name)
 		return nil
 	}
 
 	r.folded = appendFolded(r.folded[:0], name)
 	f := o.folded[string(r.folded)]
 	if f == nil {
-		*r.unknown++
+		r.noteUnknown(o.path, name)
 		if remember && o.unknownKeys.Len() < maxUnknownKeys {
 			o.unknownKeys.Put(shortmap.KeyOf(name), 1)
 		}
 	} else if o.has(f) && !f.inexact {
+		r.noteUnknown(o.path, name)
 		return nil
 	}
 	return f
+}
+
+// noteLoser counts the inexact key that a field has had, if another spelling takes its place.
+func (r *reader) noteLoser(o *object, f *field, winner []byte) {
+	if string(f.spelling) != string(winner) {
+		r.noteUnknown(o.path, f.spelling)
+	}
 }
 
 // field appends the located value of a field.

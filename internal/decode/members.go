@@ -11,6 +11,8 @@ import (
 // Map, JSON or Dynamic column.
 const maxMembers = 250_000
 
+var errTooManyMembers = fmt.Errorf("the object has more keys than the limit of %d", maxMembers)
+
 // member is a key of an object and the position of its value.
 type member struct {
 	name     []byte
@@ -39,7 +41,7 @@ func (r *reader) eachMember(pos, depth int, visit func(member) error) (int, erro
 		m.end = pos
 		r.members = append(r.members, m)
 		if len(r.members)-first > maxMembers {
-			return 0, fmt.Errorf("the object has more keys than the limit of %d", maxMembers)
+			return 0, errTooManyMembers
 		}
 	}
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"chsink/internal/datum"
 	"chsink/internal/shortmap"
 )
 
@@ -15,7 +16,10 @@ import (
 // a value under the expected key is read where it stands. Any other value is only
 // located. It is read afterwards, when the last duplicate of its key is known, and
 // in an order that does not depend on the message.
+//
+// An object in a tree is matched by the filler, which uses only the names and located.
 type object struct {
+	path        string // that of its fields, for people; empty, or ending in a dot
 	fields      []*field
 	short       shortmap.Map // one more than the index in fields
 	exact       map[string]*field
@@ -28,6 +32,15 @@ type object struct {
 	// read counts the values of this pass that were read where they stand, and located has the others.
 	read    int
 	located []*field
+
+	// visit is the object in a tree that was matched last.
+	visit visit
+	// records has the choices for each kind of record, and the next two repeat those of the last.
+	records     map[*datum.Names][]choice
+	lastNames   *datum.Names
+	lastChoices []choice
+	// mayTakeEntries says that columns like m.key and m.value lead into the object.
+	mayTakeEntries bool
 }
 
 // field is a known key.
@@ -38,23 +51,36 @@ type field struct {
 	quoted, mask [2]uint64
 	long         string
 	next         *field
-	target       *target // set if the value goes to one builder, and nowhere else
-	child        *object // of a path that leads through this field
-	// ending and passing are the columns of a rowObject whose paths end here, or lead through.
+	target       *target  // set if the value goes to one builder, and nowhere else
+	child        *object  // of a path that leads through this field
+	items        []*field // of paths that pick one element of this field
+	index        int      // of such an element, and -1 for a key
+	prefix       string   // the path of its object
+	// ending and passing are the columns of some levels whose paths end here, or lead through.
 	ending, passing []int
-	rival           bool // it is a dotted key, which its column prefers to the nested field
+	// asked says that a path which is not guessed leads through it.
+	asked bool
+	// doubtful says that only a gate or guessed paths know of it, so it can still be an unknown field.
+	doubtful bool
+	unnested bool // it is a step of unnest
+	silent   bool // the members within it are never unknown fields
 
 	// The rest describes the value that the field had in pass.
 	pass     uint64
 	pos, end int
-	read     bool   // the value is in the builder already
-	inexact  bool   // the key matched only in another letter case
-	plain    bool   // the value is a string without escapes
-	opened   uint64 // the pass in which child was matched against the value
+	read     bool       // the value is in the builder already
+	inexact  bool       // the key matched only in another letter case
+	spelling []byte     // that key
+	plain    bool       // the value is a string without escapes
+	node     datum.Node // the value, if it is in a tree
+
+	// counted is the last object within it whose unknown members were counted, and unknown the number of those in the last matched.
+	counted visit
+	unknown int
 }
 
-func newObject() *object {
-	return &object{exact: map[string]*field{}, folded: map[string]*field{}}
+func newObject(path string) *object {
+	return &object{path: path, pass: 1, exact: map[string]*field{}, folded: map[string]*field{}}
 }
 
 // field returns the field with that name, adding it if need be.
@@ -63,8 +89,10 @@ func (o *object) field(name string) *field {
 		return f
 	}
 
-	f := &field{name: name, quoted: [2]uint64{1}}
-	switch quoted := append(AppendQuoted(nil, []byte(name)), ':'); {
+	o.mayTakeEntries = o.mayTakeEntries || name == entryKey || name == entryValue
+
+	f := &field{name: name, index: -1, prefix: o.path, quoted: [2]uint64{1}}
+	switch quoted := append(datum.AppendQuoted(nil, []byte(name)), ':'); {
 	case len(quoted) != len(name)+3: // a name with escapes is always looked up
 	case len(quoted) > 16:
 		f.long = string(quoted)
@@ -113,14 +141,12 @@ func appendFolded(out, name []byte) []byte {
 	return out
 }
 
+// begin forgets the object that was matched last.
+func (o *object) begin() {
+	o.pass++
+	o.read = 0
+	o.located = o.located[:0]
+}
+
 // has reports whether the object that was matched last has the field.
 func (o *object) has(f *field) bool { return f.pass == o.pass }
-
-// find looks a name up exactly, and then in any letter case.
-func (o *object) find(name []byte, scratch *[]byte) *field {
-	if f := o.exact[string(name)]; f != nil {
-		return f
-	}
-	*scratch = appendFolded((*scratch)[:0], name)
-	return o.folded[string(*scratch)]
-}

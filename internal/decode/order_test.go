@@ -17,14 +17,13 @@ func outcomeAfter(t *testing.T, ordered bool, text string) string {
 	}
 	rows.Freeze()
 	if !ordered {
-		rows.root.unordered = 1000
-		rows.columns[4].members.unordered = 1000
+		rows.levels.root().unordered = 1000
 	}
 
 	if err := rows.addText(text); err != nil {
 		return err.Error()
 	}
-	return fmt.Sprintf("%d unknown, %q", rows.Unknown, rows.wire())
+	return fmt.Sprintf("%d unknown, %q", rows.Unknown(), rows.wire())
 }
 
 func checkOrderDoesNotMatter(t *testing.T, text string) {
@@ -75,11 +74,11 @@ func TestAnOrderIsLearntAgainAfterMessagesWithoutOne(t *testing.T) {
 
 	add(forwards, 3)
 	add(backwards, 1)
-	if rows.root.unordered == 0 {
+	if rows.levels.root().unordered == 0 {
 		t.Fatal("a message with no expected key has left the order standing")
 	}
 	add(backwards, unorderedRun+3)
-	if rows.root.read != 4 {
-		t.Errorf("%d of 4 values were read where they stand", rows.root.read)
+	if rows.levels.root().read != 4 {
+		t.Errorf("%d of 4 values were read where they stand", rows.levels.root().read)
 	}
 }

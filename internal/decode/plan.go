@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/spelling"
 	"chsink/internal/table"
 )
@@ -29,7 +30,8 @@ type Plan struct {
 	collector int      // the column of the unknown fields, or -1
 	rowSize   int      // the least memory that a row takes
 	nested    [][]int  // Array columns that must have equal lengths in each row
-	metas     []int    // the columns that take metadata
+	metas     []int    // the columns that take metadata or a constant
+	required  []int    // the columns that must have a value in each row
 	flagged   []int    // the columns that have a Flag
 }
 
@@ -38,6 +40,8 @@ type Column struct {
 	table.Column
 	// Meta is set if the column takes a message's metadata rather than a field.
 	Meta Meta
+	// Constant is set if the column has one value in all rows.
+	Constant []byte
 	// Paths are the places where a message may have the field, the best first.
 	Paths [][]string
 	// Scale is that of a binary decimal without a schema, if the configuration has it.
@@ -45,6 +49,9 @@ type Column struct {
 	// Flag is the index in Schema of the UInt8 column that says which rows have
 	// a value, or -1 if the server has no DEFAULT to give the others.
 	Flag int
+
+	accesses []access
+	named    bool // it has a Rule
 }
 
 // Options is what a mapping says about one of its tables.
@@ -52,6 +59,14 @@ type Options struct {
 	Rules           []Rule
 	MaxMessageBytes int
 	Unknown         Unknown
+	// Unnest is the path to the elements that each make a row, and Excludes says that some fields are hidden.
+	Unnest   Path
+	Excludes bool
+	// Strict keeps a type's zero from standing for a null or missing value.
+	Strict bool
+	// Underscores lets a column like geo_city take city within geo.
+	Underscores bool
+	FarTimes    column.FarTimes
 	// Growing says that columns will be added for new fields.
 	Growing bool
 	// Weights has an entry for each shard.
@@ -90,7 +105,27 @@ func Compile(t *table.Table, options Options) (*Plan, error) {
 	if err := errors.Join(collectorErr, sharderErr); err != nil {
 		return nil, err
 	}
+
+	for i, c := range p.Columns {
+		if options.Strict && c.Flag < 0 && i != p.collector && !p.Schema.Types[i].HoldsNull() && !t.Missing {
+			p.required = append(p.required, i)
+		}
+	}
 	return p, nil
+}
+
+// NeedsWholeRecord reports whether rows are made with FromScope, and no field can go straight to its column.
+func (p *Plan) NeedsWholeRecord() bool {
+	takesRecord := func(c Column) bool {
+		return slices.ContainsFunc(c.accesses, func(a access) bool { return a.level == 0 && (len(a.steps) == 0 || a.steps[0].index >= 0) })
+	}
+	hasSpecialRule := slices.ContainsFunc(p.Pending, func(rule Rule) bool { return rule.From.IsSpecial() })
+	return len(p.options.Unnest) > 0 || p.options.Excludes || hasSpecialRule || slices.ContainsFunc(p.Columns, takesRecord)
+}
+
+// ExpectsValue reports whether messages are meant to fill column i, at least now and then.
+func (p *Plan) ExpectsValue(i int) bool {
+	return i != p.collector && (p.Columns[i].Flag < 0 || p.Columns[i].named)
 }
 
 // RowSize is the least memory that a row takes.
@@ -136,16 +171,25 @@ func (p *Plan) checkRules() (problems []error) {
 // addColumn plans a column of the table. zone is the server's.
 func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 	rule := p.ruleFor(c.Name)
-	typ, err := column.Parse(c.Type, column.TimeOptions{Zone: zone, Unit: rule.Unit, Layout: rule.Layout})
+	typ, err := column.Parse(c.Type, column.TimeOptions{Zone: zone, Unit: rule.Unit, Layout: rule.Layout, Far: p.options.FarTimes, Years: p.Table.AllYears})
+	if err != nil && c.Kind == "DEFAULT" && rule.Name == "" {
+		return nil // the server fills it
+	}
 	if err != nil {
-		return fmt.Errorf("column %q of %s: %w; make it MATERIALIZED, or fill it through a view", c.Name, p.Table.Name, err)
+		return fmt.Errorf("column %q of %s: %w; give it a DEFAULT, make it MATERIALIZED, or fill it through a view", c.Name, p.Table.Name, err)
 	}
 	if (rule.Unit != "" || rule.Layout != "") && !typ.HasTime() {
 		return rule.Problem("unit and layout apply to dates and times, but column %q is %s", c.Name, c.Type)
 	}
 
-	planned := Column{Column: c, Meta: rule.Meta, Scale: rule.Scale, Flag: -1}
+	planned := Column{Column: c, Meta: rule.Meta, Scale: rule.Scale, Flag: -1, named: rule.Name != ""}
 	switch {
+	case rule.Value != nil:
+		planned.Constant = append([]byte{}, *rule.Value...)
+		if err := checkConstant(typ, planned.Constant); err != nil {
+			return rule.Problem("the value does not fit column %q: %v", c.Name, err)
+		}
+		p.metas = append(p.metas, len(p.Columns))
 	case rule.Meta != "":
 		p.metas = append(p.metas, len(p.Columns))
 	case len(rule.From) > 0:
@@ -156,10 +200,25 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 		planned.Paths = [][]string{{c.Name}}
 	}
 
+	planned.accesses = p.accessesOf(planned.Paths, false)
+	if p.options.Underscores && !p.options.Growing && len(rule.From) == 0 && len(planned.Paths) > 0 {
+		planned.accesses = append(planned.accesses, p.accessesOf(underscorePaths(c.Name), true)...)
+	}
+
 	p.Columns = append(p.Columns, planned)
 	p.Schema.Add(c.Name, typ)
 	p.rowSize += typ.LeastSize()
 	return nil
+}
+
+func checkConstant(t *column.Type, value []byte) error {
+	b := column.NewBuilder(t)
+	if t.Scalar() {
+		return b.Text(value)
+	}
+	l := &ledger{}
+	l.allow(len(value))
+	return (&filler{ledger: l, tree: &datum.Tree{}}).putJSON(newTarget(b, ""), value)
 }
 
 // addFlags gives each column that has a DEFAULT its Flag.

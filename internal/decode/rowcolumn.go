@@ -14,7 +14,9 @@ type rowColumn struct {
 	index  int // among the plan's Columns
 	nested int // its group among the plan's nested, or -1
 	// gaps are the runs of rows that were filled in for want of a value.
-	gaps    []column.Gap
+	gaps []column.Gap
+	// madeUp counts the rows in which it was given only defaults, to be as long as the rest of its Nested column.
+	madeUp  int
 	changes *changes
 }
 
@@ -33,11 +35,7 @@ func (t *target) open(row int) {
 	}
 }
 
-// prepare does nothing for the nil column of a target inside another value.
 func (c *rowColumn) prepare(row int) {
-	if c == nil {
-		return
-	}
 	if c.nested >= 0 {
 		if at, found := slices.BinarySearch(c.changes.nested, c.nested); !found {
 			c.changes.nested = slices.Insert(c.changes.nested, at, c.nested)
@@ -96,6 +94,15 @@ func (c *rowColumn) truncate(row int) {
 	if last := len(c.gaps) - 1; last >= 0 {
 		c.gaps[last].To = min(c.gaps[last].To, row)
 	}
+}
+
+// hasAnyValue reports whether some row has had a value for it.
+func (c *rowColumn) hasAnyValue() bool {
+	values := c.b.Rows() - c.madeUp
+	for _, gap := range c.gaps {
+		values -= gap.To - gap.From
+	}
+	return values > 0
 }
 
 // writeFlags fills an empty builder with 1 for each row that has a value, and 0 for the others.

@@ -2,45 +2,66 @@ package decode
 
 import (
 	"fmt"
-	"strconv"
-	"time"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/source"
 )
 
+// sampleEvery is how many messages lie between two whose unknown fields are named.
+const sampleEvery = 64
+
 // Rows collects the rows of a plan. It serves one goroutine and is reused.
 type Rows struct {
-	// Unknown counts the fields that matched nothing, since the last Freeze.
-	Unknown int
-	// Discover, if set, is offered each unknown field, with its value as JSON.
-	Discover func(path, value []byte) (taken bool, err error)
+	// Discover, if set, is offered each unknown field.
+	Discover func(Leftover) (taken bool, err error)
+	// FramedKey, if set, adds a key that names its schema to a tree. For any other it returns None, and the key's text.
+	FramedKey func(*source.Message, *datum.Tree) (_ datum.Node, text []byte, err error)
+	// Partial says that the current message has only some of its fields by design, so strict does not ask for the others.
+	Partial bool
+	// SamplesAll has UnknownNames look at every message.
+	SamplesAll bool
 
-	plan      *Plan
-	builders  []*column.Builder // of the plan's Schema; those of the flags stay empty until complete
-	columns   []rowColumn
-	changes   changes
-	message   *source.Message
-	count     int // finished rows
-	json      reader
-	root      *rowObject
+	plan     *Plan
+	builders []*column.Builder // of the plan's Schema; those of the flags stay empty until complete
+	columns  []rowColumn
+	changes  changes
+	levels   *levels
+	gate     *gate // nil if there is none
+
+	message    *source.Message
+	messages   int    // since the last Freeze
+	count      int    // finished rows
+	index      int    // of the current row, for MetaIndex
+	lastRecord uint64 // of the last Scope
+
+	ledger   ledger
+	json     reader
+	fill     filler
+	follower follower
+
 	collected []byte              // the unknown fields of a row
+	leftover  []byte              // the value of one of them
 	places    []uint8             // the shard of each row
 	ranks     []int               // the number of each row on its shard, while FreezeShards splits the rows
 	shards    [][]*column.Builder // for each shard, while FreezeShards splits the rows
 }
 
-// NewRows returns an empty Rows.
-func NewRows(p *Plan) *Rows {
-	r := &Rows{plan: p, builders: p.Schema.NewBuilders()}
-	r.json.unknown = &r.Unknown
+// NewRows returns an empty Rows with a tree of its own.
+func NewRows(p *Plan) *Rows { return NewRowsOn(p, &datum.Tree{}) }
+
+// NewRowsOn returns an empty Rows. Those that take the same scopes must share their tree.
+func NewRowsOn(p *Plan, tree *datum.Tree) *Rows {
+	r := &Rows{plan: p, builders: p.Schema.NewBuilders(), ledger: ledger{strict: p.options.Strict}}
+	r.fill = filler{ledger: &r.ledger, tree: tree}
+	r.json = reader{ledger: &r.ledger, fill: &r.fill}
+	r.follower = follower{filler: &r.fill}
 
 	r.columns = make([]rowColumn, len(p.Columns))
 	for i := range r.columns {
 		c := &r.columns[i]
-		*c = rowColumn{target: newTarget(r.builders[i]), index: i, nested: -1, changes: &r.changes}
+		*c = rowColumn{target: newTarget(r.builders[i], p.Columns[i].Name), index: i, nested: -1, changes: &r.changes}
 		c.column = c
-		c.ready = false
 	}
 	for group, members := range p.nested {
 		for _, i := range members {
@@ -48,12 +69,32 @@ func NewRows(p *Plan) *Rows {
 		}
 	}
 
-	r.root = newRowObject(p, r.columns)
+	r.levels = newLevels(p, r.columns)
 	return r
 }
 
 // Count is the number of finished rows.
 func (r *Rows) Count() int { return r.count }
+
+// Unknown counts the fields that have matched nothing since the last Freeze.
+func (r *Rows) Unknown() int { return r.ledger.unknown }
+
+// SetUnknown corrects that count.
+func (r *Rows) SetUnknown(count int) { r.ledger.unknown = count }
+
+// UnknownNames has the paths of the unknown fields in a sample of those messages.
+func (r *Rows) UnknownNames(yield func([]byte) bool) {
+	from := 0
+	for _, to := range r.ledger.sampledEnds {
+		if !yield(r.ledger.sampled[from:to]) {
+			return
+		}
+		from = to
+	}
+}
+
+// HasFilled reports whether any row since the last Freeze has had a value for column i.
+func (r *Rows) HasFilled(i int) bool { return r.columns[i].hasAnyValue() }
 
 // OfMessage is the number of rows that the current message has given.
 func (r *Rows) OfMessage() int { return r.count - r.changes.first }
@@ -65,6 +106,10 @@ const Damaged = "damaged: "
 func (r *Rows) Begin(m *source.Message) error {
 	r.message = m
 	r.changes.first = r.count
+	r.Partial = false
+	r.ledger.sampling = r.messages%sampleEvery == 0 || r.SamplesAll
+	r.messages++
+	r.fill.inUse = 0 // in case of a panic
 	r.json.allow(r.plan.options.MaxMessageBytes)
 
 	if m.Damage != nil {
@@ -99,7 +144,7 @@ func (r *Rows) Value(i int) *column.Builder {
 // ValueJSON sets a column's value in the current row from JSON text.
 func (r *Rows) ValueJSON(i int, text []byte) error {
 	r.Value(i)
-	return r.json.whole(r.columns[i].target, text)
+	return r.fill.putJSON(r.columns[i].target, text)
 }
 
 // EndRow adds the metadata and finishes the row. The columns that it lacks get their defaults later.
@@ -121,48 +166,17 @@ func (r *Rows) EndRow() error {
 	}
 	r.changes.nested = r.changes.nested[:0]
 
+	for _, i := range p.required {
+		if !r.columns[i].has(r.count) && !r.Partial {
+			return &Error{p.Columns[i].Name, errNoValue(p.Schema.Types[i])}
+		}
+	}
+
 	r.count++
 	if p.sharder != nil {
 		return r.assignShard()
 	}
 	return nil
-}
-
-// putMeta fills column i from the part of the message that it names.
-func (r *Rows) putMeta(i int) error {
-	b, m := r.Value(i), r.message
-	var value []byte
-	switch meta := r.plan.Columns[i].Meta; meta {
-	case MetaTopic:
-		return b.Text(r.json.borrow(m.Partition.Topic))
-	case MetaPartition:
-		return b.Text(r.json.borrow(m.Partition.Name))
-	case MetaOffset:
-		return b.Number(strconv.AppendInt(r.json.borrow(""), m.Offset, 10))
-	case MetaTimestamp:
-		if m.Timestamp < 0 {
-			return nil
-		}
-		return b.Instant(time.UnixMilli(m.Timestamp))
-	case MetaKey:
-		value = m.Key
-	case MetaValue:
-		value = m.Value
-	default:
-		for _, h := range m.Headers {
-			if string(h.Name) == meta.Header() {
-				value = h.Value
-			}
-		}
-	}
-
-	switch {
-	case value == nil:
-		return nil
-	case b.Type.Scalar():
-		return b.Text(value)
-	}
-	return r.json.whole(r.columns[i].target, value)
 }
 
 // alignNested gives the members that a message lacks as many defaults as the
@@ -187,6 +201,10 @@ func (r *Rows) alignNested(group []int) error {
 		if present >= 0 && !r.columns[i].has(r.count) && columns[i].Flag < 0 {
 			b := r.Value(i)
 			length := r.builders[present].LastLength()
+			if elem := b.Type.Elems[0]; r.ledger.strict && length > 0 && !elem.HoldsNull() {
+				return &Error{columns[i].Name, errNoValue(elem)}
+			}
+			r.columns[i].madeUp++
 			if err := r.json.spend(length * b.Type.Elems[0].LeastSize()); err != nil {
 				return err
 			}
@@ -218,10 +236,17 @@ func (r *Rows) complete() {
 // reset forgets the rows, once the builders are empty.
 func (r *Rows) reset() {
 	r.count, r.changes.first = 0, 0
-	r.Unknown = 0
+	r.messages = 0
+	r.ledger.unknown = 0
+	r.ledger.sampled, r.ledger.sampledEnds = r.ledger.sampled[:0], r.ledger.sampledEnds[:0]
 	r.message = nil
 	r.json.forget()
+	r.fill.opener.json.forget()
+	for _, text := range r.fill.texts {
+		text.forget()
+	}
 	for i := range r.columns {
 		r.columns[i].gaps = r.columns[i].gaps[:0]
+		r.columns[i].madeUp = 0
 	}
 }

@@ -15,6 +15,8 @@ type Rule struct {
 	Unit   column.Unit   `mapstructure:"unit"`
 	Layout column.Layout `mapstructure:"layout"`
 	Meta   Meta          `mapstructure:"meta"`
+	// Value is a constant.
+	Value *string `mapstructure:"value"`
 	// Scale is that of a binary decimal from Debezium that comes without a schema.
 	Scale *int `mapstructure:"scale"`
 
@@ -32,6 +34,12 @@ func (r *Rule) DeclaredAt(place string) { r.place = place }
 // Path leads to a field through nested objects.
 type Path []string
 
+// String joins the steps with dots.
+func (p Path) String() string { return strings.Join(p, ".") }
+
+// TakesField reports whether the rule's column is filled from a field of the message or of its key.
+func (r Rule) TakesField() bool { return r.Meta == "" && r.Value == nil }
+
 // Meta names a part of a message outside its fields.
 type Meta string
 
@@ -43,6 +51,8 @@ const (
 	MetaTimestamp Meta = "timestamp"
 	MetaKey       Meta = "key"
 	MetaValue     Meta = "value"
+	MetaHeaders   Meta = "headers"
+	MetaIndex     Meta = "index"
 )
 
 // Header is the NAME of header.NAME.
@@ -52,12 +62,12 @@ func (m Meta) Header() string { return strings.TrimPrefix(string(m), "header.") 
 func (m *Meta) UnmarshalText(text []byte) error {
 	*m = Meta(text)
 
-	parts := []Meta{MetaTopic, MetaPartition, MetaOffset, MetaTimestamp, MetaKey, MetaValue}
+	parts := []Meta{MetaTopic, MetaPartition, MetaOffset, MetaTimestamp, MetaKey, MetaValue, MetaHeaders, MetaIndex}
 	isHeader := m.Header() != string(*m) && m.Header() != ""
 	if slices.Contains(parts, *m) || isHeader {
 		return nil
 	}
-	return fmt.Errorf("%q is not topic, partition, offset, timestamp, key, value or header.NAME", text)
+	return fmt.Errorf("%q is not topic, partition, offset, timestamp, key, value, headers, index or header.NAME", text)
 }
 
 // Unknown says what becomes of fields that no column takes. Empty is skip.

@@ -173,7 +173,10 @@ func (s *scanner) number(start int) (int, error) {
 		pos++
 	}
 	end := s.digits(pos)
-	if end == pos || s.buf[pos] == '0' && end > pos+1 {
+	if end == pos {
+		return s.nonFinite(start)
+	}
+	if s.buf[pos] == '0' && end > pos+1 {
 		return 0, s.expected("a value", start)
 	}
 
@@ -196,6 +199,24 @@ func (s *scanner) number(start int) (int, error) {
 		}
 	}
 	return end, nil
+}
+
+// nonFinite reads the words that Python, Java and JavaScript write for floats which JSON has no number for.
+func (s *scanner) nonFinite(pos int) (int, error) {
+	for _, word := range [...]string{"NaN", "Infinity", "-Infinity"} {
+		if end := pos + len(word); end <= len(s.buf) && string(s.buf[pos:end]) == word {
+			return end, nil
+		}
+	}
+	return 0, s.expected("a value", pos)
+}
+
+// expectEnd fails if anything but white space follows pos.
+func (s *scanner) expectEnd(pos int) error {
+	if rest := s.space(pos); rest < len(s.buf) {
+		return s.expected("the end", rest)
+	}
+	return nil
 }
 
 func (s *scanner) literal(pos int, word string) (int, error) {

@@ -66,6 +66,12 @@ func (p *Plan) keyOrigin(key int) string {
 	if c.Meta != "" {
 		parts = append(parts, fmt.Sprintf("meta=%+q", c.Meta))
 	}
+	if c.Constant != nil {
+		parts = append(parts, fmt.Sprintf("value=%+q", c.Constant))
+	}
+	if p.options.FarTimes != "" && p.Schema.Types[key].HasTime() {
+		parts = append(parts, "far_times="+string(p.options.FarTimes))
+	}
 	if key == p.collector {
 		parts = append(parts, "unknown_fields")
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/table"
 	"chsink/source"
 )
@@ -30,19 +31,19 @@ func sparseKinds() [][]string {
 type denseRows struct {
 	plan     *Plan
 	builders []*column.Builder
-	json     reader
 	places   []uint8
 }
 
 // add takes the JSON of each column's value, which is empty if the row lacks it.
 func (d *denseRows) add(t *testing.T, values []string, place uint8) {
 	t.Helper()
-	d.json.allow(0)
+	fill := &filler{ledger: &ledger{}, tree: &datum.Tree{}}
+	fill.allow(0)
 	d.places = append(d.places, place)
 	for i, c := range d.plan.Columns {
 		b := d.builders[i]
 		if values[i] != "" {
-			if err := d.json.whole(newTarget(b), []byte(values[i])); err != nil {
+			if err := fill.putJSON(newTarget(b, ""), []byte(values[i])); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -189,7 +190,7 @@ func TestSparseRowsGiveTheBytesOfDenseFilling(t *testing.T) {
 			t.Fatal(err)
 		}
 		rows := NewRows(plan)
-		dense := &denseRows{plan: plan, builders: plan.Schema.NewBuilders(), json: reader{unknown: new(int)}}
+		dense := &denseRows{plan: plan, builders: plan.Schema.NewBuilders()}
 
 		for chunk := range 6 {
 			chance := []float64{0, 0.01, 0.1, 0.5, 0.95, 1}[s.IntN(6)]

@@ -1,11 +1,13 @@
 package decode
 
 import (
+	"bytes"
 	"cmp"
 	"math"
 	"slices"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 )
 
 // variantOrder lists a Variant's members in the order in which they are tried: those that
@@ -27,72 +29,127 @@ func variantOrder(t *column.Type) []int {
 	return order
 }
 
-// variant reads a value into the first member that takes it. It first tries the members of
-// the value's own kind, so that "42" stays text if it can, and then the others.
-func (r *reader) variant(t *target, pos, depth int) (int, error) {
-	for _, ownKind := range [...]bool{true, false} {
+// affinity says how close a member of a Variant is to a value.
+type affinity int
+
+const (
+	sameType affinity = iota // the one that the value's schema gives it
+	sameKind
+	otherKind
+)
+
+// variant appends a value to the first member that takes it. It tries the closest members first,
+// so that "42" stays text and a double stays a float if they can.
+func (f *filler) variant(t *target, n datum.Node) error {
+	for wanted := sameType; wanted <= otherKind; wanted++ {
 		for _, i := range t.order {
 			member := t.elems[i]
-			if r.isOwnKind(member, pos, depth) != ownKind {
+			if f.affinityOf(member, n) != wanted {
 				continue
 			}
 
-			row, before := member.b.Rows(), r.tally()
-			end, err := r.value(member, pos, depth)
-			if err == nil && member.b.Rows() > row {
+			row, before := member.b.Rows(), f.tally
+			if err := f.put(member, n); err == nil && member.b.Rows() > row {
 				t.b.Choose(i)
-				return end, nil
+				return nil
 			}
-
 			member.b.Truncate(row)
-			r.restore(before)
+			f.tally = before
 		}
 	}
 
-	if r.emptyText(pos) {
+	if f.isEmptyText(n) {
 		t.b.Null()
-		return pos + 2, nil
-	}
-	return 0, r.mismatch(t, pos)
-}
-
-// isOwnKind reports whether the value at pos has the form that is the target's own.
-func (r *reader) isOwnKind(t *target, pos, depth int) bool {
-	c := r.at(pos)
-	switch token := t.b.Type.Kind.Token(); token {
-	case column.BoolToken:
-		return c == 't' || c == 'f'
-	case column.NumberToken:
-		return c == '-' || c-'0' <= 9
-	case column.TextToken:
-		return c == '"'
-	case column.DateToken, column.TimeToken:
-		// A Date would drop the time of day, and "12" is no time by its own kind.
-		if c != '"' {
-			return false
-		}
-		text, _, _ := r.text(pos, nil)
-		_, isDate, _, ok := column.GuessTime(text, t.b.Type.Zone())
-		return ok && (isDate || token == column.TimeToken)
-	case column.ArrayToken:
-		first := r.space(pos + 1)
-		return c == '[' && (r.at(first) == ']' || r.at(first) == 'n' || r.isOwnKind(t.elems[0], first, depth+1))
-	case column.TupleToken:
-		return c == '[' || c == '{' && r.knowsEveryKey(t, pos, depth)
-	case column.ObjectToken:
-		return c == '{'
-	default:
-		return token == column.AnyToken
-	}
-}
-
-// knowsEveryKey reports whether a Tuple has a member for each key of the object at pos.
-// If not, it would skip part of the value.
-func (r *reader) knowsEveryKey(t *target, pos, depth int) bool {
-	known := t.members != nil
-	_, err := r.eachMember(pos, depth, func(m member) error {
-		known = known && t.members.exact[string(m.name)] != nil
 		return nil
-	})
-	return known && err == nil
+	}
+	return f.mismatch(t, n)
+}
+
+func (f *filler) affinityOf(t *target, n datum.Node) affinity {
+	tree, typ := f.tree, t.b.Type
+	kind := tree.Kind(n)
+	switch token := typ.Kind.Token(); {
+	case token == column.AnyToken:
+		return sameKind
+	case kind == datum.Array && token == column.ArrayToken:
+		if first := n + 1; first < tree.End(n) && tree.Kind(first) != datum.Null {
+			return f.affinityOf(t.elems[0], first)
+		}
+		return sameKind
+	case kind == datum.Array:
+		return closeIf(token == column.TupleToken)
+	case kind == datum.Object && token == column.TupleToken:
+		return closeIf(!tree.IsMap(n) && f.knowsEveryKey(t, n))
+	case kind == datum.Object:
+		return closeIf(token == column.ObjectToken)
+	}
+
+	tree.Read(n, &f.scalar)
+	return affinityOfScalar(typ, &f.scalar)
+}
+
+func closeIf(isSameKind bool) affinity {
+	if isSameKind {
+		return sameKind
+	}
+	return otherKind
+}
+
+func affinityOfScalar(t *column.Type, s *datum.Scalar) affinity {
+	token := t.Kind.Token()
+	switch s.Kind {
+	case datum.Bool:
+		return closeIf(token == column.BoolToken)
+	case datum.Int, datum.Uint:
+		if t.Kind.Integer() && t.Width() == int(s.Width) && (t.Kind == column.Uint) == (s.Kind == datum.Uint) {
+			return sameType
+		}
+		return closeIf(token == column.NumberToken)
+	case datum.Float32, datum.Float64:
+		if t.Kind == column.Float && t.IsFloat64() == (s.Kind == datum.Float64) && t.Width() >= 4 {
+			return sameType
+		}
+		return closeIf(t.Kind == column.Float && t.IsFloat64())
+	case datum.Number, datum.Duration, datum.Unnamed:
+		return closeIf(token == column.NumberToken)
+	case datum.Instant:
+		return closeIf(token == column.TimeToken || t.Kind.Textual())
+	default:
+	}
+
+	if token == column.DateToken || token == column.TimeToken {
+		// A Date would drop the time of day, and "12" is no time by its own kind.
+		_, isDate, _, ok := column.GuessTime(s.Bytes, t.Zone())
+		return closeIf(ok && (isDate || token == column.TimeToken))
+	}
+	if token == column.ClockToken {
+		return closeIf(bytes.IndexByte(s.Bytes, ':') > 0)
+	}
+	return closeIf(token == column.TextToken)
+}
+
+// knowsEveryKey reports whether a Tuple has a member for each key of an object. If not, it would
+// skip part of the value.
+func (f *filler) knowsEveryKey(t *target, n datum.Node) bool {
+	known, all := f.countKnownKeys(t, n)
+	return t.members != nil && known == all
+}
+
+// knowsAnyKey reports whether an object looks like one value of a Tuple.
+func (f *filler) knowsAnyKey(t *target, n datum.Node) bool {
+	known, _ := f.countKnownKeys(t, n)
+	return known > 0 && !f.tree.IsMap(n)
+}
+
+func (f *filler) countKnownKeys(t *target, n datum.Node) (known, all int) {
+	for member := n + 1; t.members != nil && member < f.tree.End(n); member = f.tree.End(member) {
+		if f.tree.IsHidden(member) {
+			continue
+		}
+		all++
+		if t.members.exact[string(f.tree.Key(n, member))] != nil {
+			known++
+		}
+	}
+	return known, all
 }

@@ -1,6 +1,10 @@
 package decode
 
-import "bytes"
+import (
+	"bytes"
+
+	"chsink/internal/datum"
+)
 
 // Walker takes JSON apart without storing it. What it passes to a function is checked,
 // and valid during that call, in which the same Walker must not be used. It serves
@@ -19,6 +23,29 @@ func (w *Walker) Objects(message []byte, visit func(object []byte) error) error 
 		}
 		return end, visit(s.buf[pos:end])
 	})
+}
+
+// Records adds each object of a message to an empty tree in turn, and visits it.
+func (w *Walker) Records(message []byte, tree *datum.Tree, visit func(datum.Node) error) error {
+	s := &w.json
+	tree.Rewind(datum.Mark{})
+	p := treeParser{reader: s, tree: tree, shift: tree.Hold(message).From}
+	empty := tree.Mark()
+
+	return s.eachObject(message, func(pos, depth int) (int, error) {
+		tree.Rewind(empty)
+		record := tree.Next()
+		end, err := p.value(pos, depth)
+		if err != nil {
+			return 0, err
+		}
+		return end, visit(record)
+	})
+}
+
+// Append adds text that holds exactly one value to a tree.
+func (w *Walker) Append(tree *datum.Tree, text []byte) (datum.Node, error) {
+	return w.json.parseWhole(tree, text)
 }
 
 // Members visits the members of an object. Of several with one name it visits only the last.

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"chsink/internal/datum"
 	"chsink/internal/dev/testserver"
 	"chsink/internal/format"
 	"chsink/internal/format/avro"
@@ -65,7 +66,11 @@ func TestLenientAvroAgreesWithJava(t *testing.T) {
 
 		var got []byte
 		err = (&avro.Reader{Schema: schema}).Each(&source.Message{Value: []byte(message)}, func(record format.Record) (err error) {
-			got, err = record.AppendJSON(nil)
+			var tree datum.Tree
+			n, err := record.Append(&tree)
+			if err == nil {
+				got = tree.AppendJSON(nil, n)
+			}
 			return err
 		})
 		if err != nil || string(got) != want {

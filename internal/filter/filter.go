@@ -19,6 +19,7 @@ import (
 type Expression struct {
 	text    string
 	program *vm.Program
+	syntax  ast.Node
 	names   names
 }
 
@@ -54,7 +55,7 @@ func Compile(text string) (*Expression, error) {
 		return nil, checkCall(call)
 	}
 
-	e := &Expression{text: text}
+	e := &Expression{text: text, syntax: tree.Node}
 	ast.Walk(&tree.Node, &e.names)
 
 	// The names are declared, so that a field called type or count is not taken for the function.

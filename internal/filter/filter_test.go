@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/filter"
 	"chsink/source"
@@ -30,24 +31,25 @@ func message(value string) *source.Message {
 }
 
 // load gives a scope the record that a JSON object holds.
-func load(t *testing.T, scope *filter.Scope, object string) {
+func load(t *testing.T, scope *filter.Scope, tree *datum.Tree, object string) {
 	t.Helper()
-	scope.Begin(message(object))
-	err := new(decode.Walker).Members([]byte(object), func(name, value []byte) error {
-		scope.Set(name, value)
-		return nil
-	})
+	record, err := new(decode.Walker).Append(tree, []byte(object))
 	if err != nil {
 		t.Fatal(err)
 	}
+	var fields []datum.Node
+	for _, name := range scope.Fields() {
+		fields = append(fields, datum.Member(tree, record, []byte(name)))
+	}
+	scope.Begin(message(object), fields)
 }
 
 func evaluate(t *testing.T, text, object string) (bool, error) {
 	t.Helper()
-	e := compile(t, text)
-	scope := filter.NewScope(e)
-	load(t, scope, object)
-	return scope.Holds(e)
+	tree := &datum.Tree{}
+	scope := filter.NewScope(tree, compile(t, text))
+	load(t, scope, tree, object)
+	return scope.Holds(0)
 }
 
 func TestExpressionsSeeFieldsAndMetadata(t *testing.T) {
@@ -107,21 +109,22 @@ func TestAFailedExpressionIsAnError(t *testing.T) {
 
 func TestFieldsAreNeededOnlyIfNamed(t *testing.T) {
 	metadata, field := compile(t, `_topic == "events"`), compile(t, `level == 1`)
-	if filter.NewScope(nil, metadata).Begin(message("")) {
+	if len(filter.NewScope(nil, nil, metadata).Fields()) > 0 {
 		t.Error("metadata alone needs the fields")
 	}
-	if !filter.NewScope(metadata, nil, field).Begin(message("")) {
+	if len(filter.NewScope(nil, metadata, nil, field).Fields()) != 1 {
 		t.Error("an expression that names a field does not need it")
 	}
 }
 
 func TestARecordLeavesNothingForTheNext(t *testing.T) {
 	absent, other := compile(t, `level == nil`), compile(t, `code == 2`)
-	scope := filter.NewScope(absent, other)
-	load(t, scope, `{"level":1,"code":1}`)
-	load(t, scope, `{"CODE":2}`)
+	tree := &datum.Tree{}
+	scope := filter.NewScope(tree, absent, other)
+	load(t, scope, tree, `{"level":1,"code":1}`)
+	load(t, scope, tree, `{"CODE":2}`)
 
-	for _, e := range []*filter.Expression{absent, other} {
+	for e := range 2 {
 		if holds, err := scope.Holds(e); !holds || err != nil {
 			t.Errorf("got %v, %v", holds, err)
 		}

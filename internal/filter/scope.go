@@ -1,137 +1,90 @@
 package filter
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
-	"strconv"
-	"strings"
-	"time"
+	"slices"
 
 	"github.com/expr-lang/expr/vm"
 
+	"chsink/internal/datum"
 	"chsink/source"
 )
 
-// Scope holds one record's values for a set of expressions. Only the fields that
-// those name are converted. It serves one goroutine.
+// Scope evaluates a set of expressions for one record at a time. It serves one goroutine.
 type Scope struct {
-	names   names
-	exact   []bool         // for each name: has it a value that a field in another case must not replace?
+	expressions []*Expression
+	// typed has the typed form of each expression, or nil.
+	typed []condition
+	// fields are the names that are no metadata.
+	fields names
+
+	record  record
 	values  map[string]any // expr-lang has no other kind of variable
 	machine vm.VM
 }
 
-// NewScope makes a scope for some expressions. It passes over those that are nil.
-func NewScope(expressions ...*Expression) *Scope {
-	s := &Scope{values: map[string]any{}}
+// record is what the expressions look at.
+type record struct {
+	message *source.Message
+	tree    *datum.Tree
+	// fields has the value of each of the scope's fields, or None.
+	fields []datum.Node
+
+	scalar datum.Scalar
+	text   []byte
+}
+
+// NewScope makes a scope for some expressions, of which any may be nil.
+func NewScope(tree *datum.Tree, expressions ...*Expression) *Scope {
+	s := &Scope{expressions: expressions, record: record{tree: tree}, values: map[string]any{}}
 	for _, e := range expressions {
 		if e == nil {
+			s.typed = append(s.typed, nil)
 			continue
 		}
 		for _, name := range e.names {
-			s.names.add(name)
+			if !isMetadata(name) {
+				s.fields.add(name)
+			}
 		}
+		s.typed = append(s.typed, compiler{s.fields}.condition(e.syntax))
 	}
-
-	s.exact = make([]bool, len(s.names))
 	return s
 }
 
-// Begin starts a record, and reports whether its fields are needed.
-func (s *Scope) Begin(m *source.Message) (needsFields bool) {
-	for i, name := range s.names {
-		s.exact[i] = true
+// Fields names the fields that the expressions need.
+func (s *Scope) Fields() []string { return s.fields }
 
-		var value any
-		switch name {
-		case "_topic":
-			value = m.Partition.Topic
-		case "_partition":
-			value = m.Partition.Name
-		case "_offset":
-			value = int(m.Offset)
-		case "_timestamp":
-			value = time.UnixMilli(m.Timestamp).UTC()
-		case "_key":
-			value = string(m.Key)
-		case "_value":
-			value = string(m.Value)
-		case "_headers":
-			headers := make(map[string]any, len(m.Headers))
-			for _, h := range m.Headers {
-				headers[string(h.Name)] = string(h.Value)
-			}
-			value = headers
-		default:
-			s.exact[i] = false
-			needsFields = true
-		}
-		s.values[name] = value
-	}
-	return needsFields
+// Begin starts a record, with the value or None of each of the Fields. The message may be nil, to let go of the last.
+func (s *Scope) Begin(m *source.Message, fields []datum.Node) {
+	s.record.message, s.record.fields = m, fields
 }
 
-// Set offers a field, as valid JSON. An exact name wins over one in another case.
-func (s *Scope) Set(name, value []byte) {
-	for i, wanted := range s.names {
-		exact := wanted == string(name)
-		if exact || !s.exact[i] && strings.EqualFold(wanted, string(name)) {
-			s.values[wanted] = fromJSON(value)
-			s.exact[i] = exact
+// Holds evaluates the scope's expression of that index.
+func (s *Scope) Holds(index int) (bool, error) {
+	if typed := s.typed[index]; typed != nil {
+		if holds, isSure := typed(&s.record); isSure {
+			return holds, nil
 		}
 	}
+	return s.run(s.expressions[index])
 }
 
-// fromJSON turns valid JSON into a value of the language.
-func fromJSON(text []byte) any {
-	switch c := text[0]; {
-	case c == '-' || c-'0' <= 9:
-		return number(string(text))
-	case c == '"' && bytes.IndexByte(text, '\\') < 0:
-		return string(text[1 : len(text)-1])
-	}
-
-	var value any
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	decoder.UseNumber()
-	_ = decoder.Decode(&value) // its syntax has been checked
-	return withNumbers(value)
-}
-
-// number reads digits as an int, which is exact, or else as a float.
-func number(digits string) any {
-	if n, err := strconv.Atoi(digits); err == nil {
-		return n
-	}
-	f, _ := strconv.ParseFloat(digits, 64) // infinite if it overflows
-	return f
-}
-
-// withNumbers replaces each json.Number within a value by its number.
-func withNumbers(value any) any {
-	switch v := value.(type) {
-	case json.Number:
-		return number(string(v))
-	case []any:
-		for i := range v {
-			v[i] = withNumbers(v[i])
-		}
-	case map[string]any:
-		for key := range v {
-			v[key] = withNumbers(v[key])
+// run has expr-lang evaluate an expression.
+func (s *Scope) run(e *Expression) (bool, error) {
+	defer clear(s.values)
+	for _, name := range e.names {
+		if at := slices.Index(s.fields, name); at >= 0 {
+			s.values[name] = s.record.variable(s.record.fields[at])
+		} else {
+			s.values[name] = metadata(s.record.message, name)
 		}
 	}
-	return value
-}
 
-// Holds evaluates one of the scope's expressions.
-func (s *Scope) Holds(e *Expression) (bool, error) {
 	result, err := s.machine.Run(e.program, s.values)
 	if err != nil {
 		return false, fmt.Errorf("the expression %q failed: %w", e.text, firstLine(err))
 	}
-
 	holds, ok := result.(bool)
 	if !ok {
 		return false, fmt.Errorf("the expression %q gave %.80v, not true or false", e.text, fmt.Sprint(result))

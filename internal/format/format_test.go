@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/dev/weblog"
 	"chsink/internal/format"
@@ -35,7 +36,7 @@ func must[T any](value T, err error) T {
 
 // sink takes messages of one format into one table.
 type sink struct {
-	reader  format.Reader
+	reader  format.Reader // nil for JSON
 	row     *format.Row
 	take    func(format.Record) error
 	message source.Message
@@ -53,7 +54,9 @@ func newSink(reader format.Reader, columns [][2]string) *sink {
 func (s *sink) add(value []byte) error {
 	s.message.Value = value
 	err := s.row.Begin(&s.message)
-	if err == nil {
+	if err == nil && s.reader == nil {
+		err = s.row.JSON(value)
+	} else if err == nil {
 		err = s.reader.Each(&s.message, s.take)
 	}
 	if err != nil {
@@ -94,7 +97,7 @@ func weblogSinks() map[string]*sink {
 	}
 	sinks := map[string]*sink{}
 	for name, reader := range map[string]format.Reader{
-		"json": &format.JSON{}, "avro": avroReader(avroSchema), "protobuf": protobufReader(protoSchema, ""), "debezium": changesReader(),
+		"json": nil, "avro": avroReader(avroSchema), "protobuf": protobufReader(protoSchema, ""), "debezium": changesReader(),
 		"csv": csv.NewReader(csv.Dialect{Delimiter: ",", Quote: `"`, NullText: `\N`}, false, names), "tsv": csv.NewReader(csv.Dialect{Delimiter: "\t", NullText: `\N`}, true, names),
 	} {
 		sinks[name] = newSink(reader, weblog.Columns())
@@ -169,7 +172,7 @@ func BenchmarkSparseProtobuf(b *testing.B) {
 
 func TestDecimalsKeepTheirValue(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 0))
-	var s format.Scalar
+	var s datum.Scalar
 	for range 2000 {
 		unscaled, scale := make([]byte, 1+random.IntN(20)), int64(random.IntN(60)-10)
 		for i := range unscaled {
@@ -192,14 +195,19 @@ func TestDecimalsKeepTheirValue(t *testing.T) {
 func fuzzBothWays(f *testing.F, reader format.Reader, columns [][2]string, seeds ...string) {
 	straight, around := newSink(reader, columns), newSink(reader, columns)
 	around.take = func(record format.Record) error {
-		object, err := record.AppendJSON(nil)
+		object, err := jsonOf(record)
 		if err != nil {
 			return err
 		}
 		if !hasOwnColumn(around.row, object) {
 			return decode.ErrNothingMatches
 		}
-		return around.row.EndRecord(object, true)
+		around.row.BeginRecord()
+		n, err := new(decode.Walker).Append(around.row.Tree(), object)
+		if err != nil {
+			return err
+		}
+		return around.row.EndRecord(n, true)
 	}
 
 	compare := func(t testing.TB, message []byte) (taken bool) {
@@ -235,6 +243,15 @@ func fuzzBothWays(f *testing.F, reader format.Reader, columns [][2]string, seeds
 			compare(t, message)
 		}
 	})
+}
+
+func jsonOf(record format.Record) ([]byte, error) {
+	var tree datum.Tree
+	n, err := record.Append(&tree)
+	if err != nil {
+		return nil, err
+	}
+	return tree.AppendJSON(nil, n), nil
 }
 
 // hasOwnColumn reports whether a field of the object has a column. The flag that sink adds
@@ -300,7 +317,7 @@ func FuzzProtobufInOnePass(f *testing.F) {
 		}
 		outcome := func(s *sink) string {
 			err := s.add(message)
-			unknown := s.row.Unknown
+			unknown := s.row.Unknown()
 			return fmt.Sprintf("%v, %d unknown, %q", err, unknown, s.wire(len(fuzzColumns())))
 		}
 		if a, b := outcome(quick), outcome(wary); a != b {
@@ -335,13 +352,13 @@ func FuzzCSV(f *testing.F) {
 	f.Fuzz(func(t *testing.T, a, b string) {
 		columns := [][2]string{{"id", "UInt8"}, {"a", "String"}, {"b", "String"}}
 		names := []string{"id", "a", "b"}
-		s, want := newSink(csv.NewReader(csv.Dialect{Delimiter: ",", Quote: `"`, NullText: "\x00"}, false, names), columns), newSink(&format.JSON{}, columns)
+		s, want := newSink(csv.NewReader(csv.Dialect{Delimiter: ",", Quote: `"`, NullText: "\x00"}, false, names), columns), newSink(nil, columns)
 		_ = s.add([]byte(a))
 		_ = newSink(csv.NewReader(csv.Dialect{Delimiter: "\t", Header: true, DecimalComma: true}, true, nil), fuzzColumns()).add([]byte(b))
 		s.row.Freeze()
 		var line strings.Builder
 		_ = stdcsv.NewWriter(&line).WriteAll([][]string{{"1", a, b}})
-		object := slices.Concat([]byte(`{"id":1,"a":`), decode.AppendQuoted(nil, []byte(a)), []byte(`,"b":`), decode.AppendQuoted(nil, []byte(b)), []byte("}"))
+		object := slices.Concat([]byte(`{"id":1,"a":`), datum.AppendQuoted(nil, []byte(a)), []byte(`,"b":`), datum.AppendQuoted(nil, []byte(b)), []byte("}"))
 		if err := s.add([]byte(line.String())); a != "\x00" && b != "\x00" && (err != nil || want.add(object) != nil || s.wire(3) != want.wire(3)) {
 			t.Errorf("%q: %v", line.String(), err)
 		}

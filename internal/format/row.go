@@ -4,26 +4,26 @@ import (
 	"fmt"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 )
 
 // maxBound is how many lists of names a Row remembers the bindings of.
 const maxBound = 64
 
-// Row takes records into one table's rows. It serves one goroutine.
+// Row takes records into one table's rows, for a plan that does not need them whole. It serves one goroutine.
 type Row struct {
 	*decode.Rows
-	// Rest is an unfinished JSON object, for what cannot go straight to a column.
-	Rest []byte
 
-	whole   []byte // a finished JSON object, in place of Rest
-	matched bool   // a field of the record has a column
-	bound   map[*Names][]decode.Binding
+	// rest is an unfinished object in the tree, for what cannot go straight to a column, or None.
+	rest    datum.Node
+	matched bool // a field of the record has a column
+	bound   map[*datum.Names][]decode.Binding
 }
 
 // NewRow wraps the rows.
 func NewRow(rows *decode.Rows) *Row {
-	return &Row{Rows: rows, bound: map[*Names][]decode.Binding{}}
+	return &Row{Rows: rows, bound: map[*datum.Names][]decode.Binding{}}
 }
 
 // Append makes a row of the record. After an error the caller rolls back.
@@ -33,16 +33,15 @@ func (r *Row) Append(record Record) error {
 		return err
 	}
 
-	if len(r.Rest) > 0 {
-		r.Rest = append(r.Rest, '}')
-		r.whole = r.Rest
+	if r.rest != datum.None {
+		r.Tree().Close(r.rest)
 	}
-	return r.EndRecord(r.whole, r.matched)
+	return r.EndRecord(r.rest, r.matched)
 }
 
 func (r *Row) reset() {
-	r.Rest = r.Rest[:0]
-	r.whole = nil
+	r.BeginRecord()
+	r.rest = datum.None
 	r.matched = false
 }
 
@@ -53,7 +52,7 @@ func (r *Row) Restart() {
 }
 
 // Bindings says for each of the names how its field reaches the table.
-func (r *Row) Bindings(names *Names) []decode.Binding {
+func (r *Row) Bindings(names *datum.Names) []decode.Binding {
 	bindings, known := r.bound[names]
 	if !known {
 		if len(r.bound) >= maxBound {
@@ -67,8 +66,8 @@ func (r *Row) Bindings(names *Names) []decode.Binding {
 
 // Skips reports whether a field's value is not needed, and counts it if it is unknown.
 func (r *Row) Skips(b *decode.Binding) bool {
-	if b.Skip && b.Unknown {
-		r.Unknown++
+	if b.Skip {
+		r.NoteUnknown(b.Name)
 	}
 	return b.Skip
 }
@@ -79,24 +78,25 @@ func (r *Row) Direct(b *decode.Binding) *column.Builder {
 	return r.Value(b.Column)
 }
 
-// Member starts a field in Rest. The caller appends its value.
-func (r *Row) Member(b *decode.Binding) {
-	if len(r.Rest) == 0 {
-		r.Rest = append(r.Rest, '{')
+// Member returns the tree, whose next value is to be that of the field.
+func (r *Row) Member(b *decode.Binding) *datum.Tree {
+	tree := r.Tree()
+	if r.rest == datum.None {
+		r.rest = tree.Open(datum.Object)
 	}
-	r.Rest = AppendKey(r.Rest, []byte(b.Name))
+	tree.SetName(b.Name)
+	return tree
 }
 
 // Put sets a field to a single value.
-func (r *Row) Put(b *decode.Binding, s *Scalar) error {
+func (r *Row) Put(b *decode.Binding, s *datum.Scalar) error {
 	if b.Builder == nil || !b.Builder.Type.Scalar() {
-		r.Member(b)
-		r.Rest = s.AppendJSON(r.Rest)
+		r.Member(b).Add(s)
 		return nil
 	}
 
 	builder := r.Direct(b)
-	if s.Kind == Text && builder.Type.Kind == column.String {
+	if s.Kind == datum.Text && builder.Type.Kind == column.String {
 		builder.String(s.Bytes)
 		return nil
 	}
@@ -120,48 +120,34 @@ func TakesList(b *decode.Binding) bool {
 	return b.Builder != nil && b.Builder.Type.Kind == column.Array && b.Builder.Type.Elems[0].Scalar()
 }
 
-// PutElement appends to the Array that Direct has returned. Close must follow the last.
-func (r *Row) PutElement(b *decode.Binding, s *Scalar) error {
+// PutElement appends to the Array that Direct has returned. CloseList must follow the last.
+func (r *Row) PutElement(b *decode.Binding, s *datum.Scalar) error {
 	elem := b.Builder.Elems[0]
 	row := elem.Rows()
 	err := r.Spend(elem.Type.LeastSize())
 	if err == nil {
 		err = s.Put(elem)
 	}
+	if err == nil {
+		err = r.Complete(elem, row)
+	}
 	if err != nil {
 		return r.Blame(b, fmt.Errorf("an element: %w", err))
 	}
-	elem.Pad(row + 1)
+	return nil
+}
+
+// CloseList ends that Array.
+func (r *Row) CloseList(b *decode.Binding) error {
+	if err := b.Builder.CloseArray(); err != nil {
+		return r.Blame(b, err)
+	}
 	return nil
 }
 
 // Blame adds to an error the column of a field that has a Builder.
 func (r *Row) Blame(b *decode.Binding, err error) error {
 	return &decode.Error{Column: r.Plan().Columns[b.Column].Name, Err: err}
-}
-
-// Separate writes a comma, unless an array or object has just been opened.
-func Separate(out []byte) []byte {
-	if last := out[len(out)-1]; last != '{' && last != '[' {
-		return append(out, ',')
-	}
-	return out
-}
-
-// AppendKey starts a member of an object.
-func AppendKey(out, name []byte) []byte {
-	return append(decode.AppendQuoted(Separate(out), name), ':')
-}
-
-// CheckSize refuses a nested value past the limits.
-func CheckSize(out []byte, depth int) error {
-	if depth > MaxDepth {
-		return fmt.Errorf("values are nested deeper than the limit of %d", MaxDepth)
-	}
-	if len(out) > MaxJSON {
-		return fmt.Errorf("its nested values would take more than the limit of %d bytes", MaxJSON)
-	}
-	return nil
 }
 
 // Absent notes declared fields that have no value. Their record is still meant for the table.
@@ -172,4 +158,7 @@ func (r *Row) Absent(bindings []decode.Binding) {
 }
 
 // Matches reports whether the row has a field so far, or may have.
-func (r *Row) Matches() bool { return r.matched || len(r.Rest) > 0 }
+func (r *Row) Matches() bool { return r.matched || r.HasMembers() }
+
+// HasMembers reports whether some field has gone to the tree.
+func (r *Row) HasMembers() bool { return r.rest != datum.None }

@@ -17,7 +17,7 @@ func asJSON(reader format.Reader, message string) string {
 	var out []byte
 	err := reader.Each(&source.Message{Value: []byte(message)}, func(record format.Record) (err error) {
 		_ = record.Fields() // it must come to an end, too
-		out, err = record.AppendJSON(nil)
+		out, err = jsonOf(record)
 		return err
 	})
 	if err != nil {

@@ -18,13 +18,15 @@ import (
 const maxLabels = 100
 
 // Columns are new fields, in the order in which they were met. Names that differ only in
-// case are one field. The zero Columns has none. It has no lock: its owner must keep others out.
+// case are one field, unless they have been separated. The zero Columns has none. It has no lock: its owner must keep others out.
 type Columns struct {
 	// Key names the fields that identify a row, if the messages say.
 	Key []string
 
 	fields []*field
-	byName map[string]*field
+	byName map[string]*field // in lower case
+	// separate has the fields that only their exact name finds.
+	separate map[string]*field
 }
 
 type field struct {
@@ -34,6 +36,9 @@ type field struct {
 	shape
 	count  int             // of values
 	labels map[string]bool // the distinct values, until there are too many
+	// size is that of all values, and largest the longest array or object among them.
+	size    int
+	largest []byte
 }
 
 // Len is the number of fields.
@@ -42,10 +47,24 @@ func (c *Columns) Len() int { return len(c.fields) }
 // Has reports whether a field is among them.
 func (c *Columns) Has(name string) bool { return c.byName[strings.ToLower(name)] != nil }
 
+// Separate gives each spelling a field of its own.
+func (c *Columns) Separate(names ...string) {
+	for _, name := range names {
+		if c.field(name).name == name {
+			continue
+		}
+		if c.separate == nil {
+			c.separate = map[string]*field{}
+		}
+		c.separate[name] = &field{name: name, labels: map[string]bool{}}
+		c.fields = append(c.fields, c.separate[name])
+	}
+}
+
 // field returns the field with that name, adding it if need be.
 func (c *Columns) field(name string) *field {
 	lower := strings.ToLower(name)
-	if f := c.byName[lower]; f != nil {
+	if f := cmp.Or(c.separate[name], c.byName[lower]); f != nil {
 		return f
 	}
 
@@ -72,11 +91,15 @@ func Tells(value []byte) bool {
 	return s.columnType(false) != ""
 }
 
-// Observe adds a value, as JSON.
+// Observe adds a value, as JSON, which it may keep.
 func (c *Columns) Observe(name string, value []byte) {
 	f := c.field(name)
 	f.observe(value, 0)
 	f.count++
+	f.size += len(value)
+	if len(value) > len(f.largest) && (value[0] == '[' || value[0] == '{') {
+		f.largest = value
+	}
 
 	// A number that is too long for any integer type is a label too, as it becomes text.
 	if len(f.labels) <= maxLabels && value[0] != 'n' {
@@ -91,6 +114,9 @@ func (c *Columns) Merge(other *Columns, most int) {
 	}
 	for _, theirs := range other.fields {
 		if c.Len() < most || c.Has(theirs.name) {
+			if other.separate[theirs.name] != nil {
+				c.Separate(other.byName[strings.ToLower(theirs.name)].name, theirs.name)
+			}
 			c.Declare(theirs.name, theirs.declared)
 			c.field(theirs.name).merge(&theirs.shape)
 		}
@@ -158,6 +184,10 @@ func MetaType(meta decode.Meta) string {
 		return "LowCardinality(String)"
 	case decode.MetaOffset:
 		return "Int64"
+	case decode.MetaIndex:
+		return "UInt32"
+	case decode.MetaHeaders:
+		return "Map(String, String)"
 	case decode.MetaTimestamp:
 		return "DateTime64(3, 'UTC')"
 	default:

@@ -81,7 +81,7 @@ func kindOfNumber(digits []byte) kinds {
 	if _, err := strconv.ParseUint(string(digits), 10, 64); err == nil {
 		return unsigned
 	}
-	if _, err := strconv.ParseFloat(string(digits), 64); err == nil && bytes.ContainsAny(digits, ".eE") {
+	if _, err := strconv.ParseFloat(string(digits), 64); err == nil && bytes.ContainsAny(digits, ".eENI") {
 		return float
 	}
 	return text // which keeps all its digits

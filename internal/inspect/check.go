@@ -36,7 +36,7 @@ const (
 	Note
 	// Unverified is a condition that could not be read.
 	Unverified
-	// Warning is something that will hold the mapping up, unless it has ended when that starts.
+	// Warning is something that looks like a mistake, or will hold the mapping up unless it has ended when that starts.
 	Warning
 	Problem
 )
@@ -71,9 +71,9 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 		c.checkRegistry(ctx)
 	}
 
-	anyUsable := false
+	samples, anyUsable := c.samplesToCheck(ctx, topics), false
 	for _, name := range m.ownTables(topics) {
-		if usable := c.checkTables(ctx, name); usable {
+		if usable := c.checkTables(ctx, name, samples); usable {
 			anyUsable = true
 		}
 	}
@@ -172,7 +172,7 @@ func (c checker) checkDeadLetters(ctx context.Context) {
 
 // checkTables checks one of the mapping's own tables and those of its routes. It reports
 // whether they can be written to.
-func (c checker) checkTables(ctx context.Context, own table.Name) bool {
+func (c checker) checkTables(ctx context.Context, own table.Name, samples []Sample) bool {
 	tables := c.mapping.tablesOf(own)
 	version, err := tables.Load(ctx)
 	if err != nil {
@@ -185,6 +185,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name) bool {
 			return false
 		}
 	}
+	c.checkMessages(ctx, own, version, samples)
 	return true
 }
 
@@ -239,10 +240,10 @@ func (c checker) checkTrials(ctx context.Context, d *schema.Destination) {
 
 func (c checker) columnOrigins(plan *decode.Plan, rules []decode.Rule) []ColumnOrigin {
 	var origins []ColumnOrigin
-	inserted := plan.Columns // in the table's order, without the computed ones
+	inserted := plan.Columns // in the table's order, without those that the server fills
 	for _, column := range plan.Table.Columns {
 		origin := column.Kind + " " + column.Expression
-		if !column.Computed() {
+		if len(inserted) > 0 && inserted[0].Name == column.Name {
 			origin = c.originOf(inserted[0], rules)
 			inserted = inserted[1:]
 		}
@@ -254,6 +255,10 @@ func (c checker) columnOrigins(plan *decode.Plan, rules []decode.Rule) []ColumnO
 func (c checker) originOf(column decode.Column, rules []decode.Rule) string {
 	var origin string
 	switch {
+	case column.Constant != nil:
+		origin = fmt.Sprintf("the value %q", column.Constant)
+	case column.Meta == decode.MetaIndex:
+		origin = "the element's index"
 	case column.Meta != "":
 		origin = "the message's " + string(column.Meta)
 	case len(column.Paths) == 0:

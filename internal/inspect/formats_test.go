@@ -117,7 +117,7 @@ func (f formatTrial) mapping(t *testing.T) *Mapping {
 }
 
 func (f formatTrial) checkKeys(t *testing.T) {
-	values := map[string]string{"schema_file": f.schemaFile(), "message_type": "Order", "csv": "{header: true}", "envelope": "debezium"}
+	values := map[string]string{"schema_file": f.schemaFile(), "message_type": "Order", "csv": "{header: true}", "envelope": "debezium", "framing": "length_delimited"}
 	for _, key := range f.format.Keys {
 		if values[key] == "" {
 			t.Errorf("this test has no value for %s", key)

@@ -8,6 +8,7 @@ import (
 
 	"chsink/internal/deliver"
 	"chsink/internal/schema"
+	"chsink/internal/status"
 	"chsink/internal/store"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
@@ -30,6 +31,8 @@ type Viewer interface {
 	WouldWait(sample Sample, cause error)
 	// Untried names a view that the rows do not pass through, and says why.
 	Untried(why error)
+	// Unfilled names a column that no sample has a value for.
+	Unfilled(column status.UnfilledColumn)
 	// NoWitness says that the server has thrown for samples and taken none, so that a run may blame none.
 	NoWitness()
 }
@@ -109,6 +112,12 @@ func (p *preview) showTable(ctx context.Context, tables *schema.Tables, samples 
 		if err := p.showSample(ctx, decoder, scratches, sample); err != nil {
 			return err
 		}
+	}
+
+	unfilled, _ := version.Plans.Coverage().Unfilled(status.MostUnfilled)
+	for _, column := range unfilled {
+		column.Rows = min(column.Rows, int64(p.tally.Rows)) // growth has had the samples decoded twice
+		p.viewer.Unfilled(column)
 	}
 	return nil
 }

@@ -2,9 +2,12 @@ package inspect
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
+	"strings"
 
 	"chsink/internal/config"
 	"chsink/internal/infer"
@@ -21,32 +24,65 @@ var ErrNoSamples = errors.New("there are no messages to learn from; send some, o
 // SuggestTable writes a CREATE TABLE for messages, which it takes as Preview does. It needs no
 // ClickHouse, and fails unless the mapping's format reads most of them.
 func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, error) {
-	samples, err := m.samplesToLearnFrom(ctx, file)
-	if err != nil {
-		return "", fmt.Errorf("%w: %w", ErrNoSamples, err)
-	}
-	if len(samples) == 0 {
-		return "", ErrNoSamples
-	}
-
-	name := m.Config.TableFor(samples[0].Partition.Topic)
-	decoder, err := m.decoderForNewTables(name)
+	name, content, err := m.learn(ctx, file)
 	if err != nil {
 		return "", err
 	}
-	content, err := decoder.Decode(ctx, messagesOf(samples), nil)
+	fields := content.NewFields(0)
+	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, m.Config.SchemaOptions().Storage)
+}
+
+// SuggestKey returns a line of YAML that would suit the messages better than the mapping does, or "".
+func (m *Mapping) SuggestKey(ctx context.Context, file io.Reader) (string, error) {
+	_, content, err := m.learn(ctx, file)
 	if err != nil {
-		return "", fmt.Errorf("%w: %w", ErrNoSamples, err)
+		return "", err
+	}
+
+	fields := content.NewFields(0)
+	bulk := fields.Bulk()
+	switch {
+	case m.Config.Envelope == "" && m.Transcoder.Format().JSON && fields.AreOnly("schema", "payload"):
+		return "envelope: " + config.ConnectEnvelope, nil
+	case bulk == nil || len(m.Config.Unnest) > 0 || m.Config.Envelope == config.DebeziumEnvelope:
+		return "", nil
+	case isPlainPath.MatchString(strings.Join(bulk, "/")):
+		return "unnest: " + strings.Join(bulk, "."), nil
+	}
+	list, err := json.Marshal(bulk)
+	return "unnest: " + string(list), err
+}
+
+var isPlainPath = regexp.MustCompile(`^[a-zA-Z_][\w/]*$`)
+
+// learn decodes samples for a table that does not exist yet, so that all their fields are new.
+func (m *Mapping) learn(ctx context.Context, file io.Reader) (name table.Name, content transcode.Content, err error) {
+	samples, err := m.samplesToLearnFrom(ctx, file)
+	if err != nil {
+		return name, content, fmt.Errorf("%w: %w", ErrNoSamples, err)
+	}
+	if len(samples) == 0 {
+		return name, content, ErrNoSamples
+	}
+
+	name = m.Config.TableFor(samples[0].Partition.Topic)
+	decoder, err := m.decoderForNewTables(name)
+	if err != nil {
+		return name, content, err
+	}
+	content, err = decoder.Decode(ctx, messagesOf(samples), nil)
+	if err != nil {
+		return name, content, fmt.Errorf("%w: %w", ErrNoSamples, err)
 	}
 
 	tally, fields := content.Tally, content.NewFields(0)
 	if tally.DeadLetters > 0 && 2*tally.DeadLetters >= tally.Messages-tally.Tombstones {
-		return "", fmt.Errorf("%d of %d messages cannot be read as %s: %w", tally.DeadLetters, tally.Messages, m.Config.Format, tally.First.Cause)
+		return name, content, fmt.Errorf("%d of %d messages cannot be read as %s: %w", tally.DeadLetters, tally.Messages, m.Config.Format, tally.First.Cause)
 	}
 	if fields == nil {
-		return "", fmt.Errorf("the messages have no record as %s", m.Config.Format)
+		return name, content, fmt.Errorf("the messages have no record as %s", m.Config.Format)
 	}
-	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, m.Config.SchemaOptions().Storage)
+	return name, content, nil
 }
 
 // samplesToLearnFrom does not ask the broker if there is a file.

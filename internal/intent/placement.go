@@ -19,6 +19,7 @@ func Moved() Placement { return Placement{} }
 
 // Routing is the configuration that a Placement stands for.
 type Routing struct {
+	Unnest []string
 	Table  table.Name
 	Filter string
 	Routes []Route
@@ -42,6 +43,9 @@ func (r Routing) Placement() Placement {
 	}
 	for _, route := range r.Routes {
 		parts = append(parts, "route", route.When, route.Table.SQL(), fmt.Sprint(route.Continue))
+	}
+	if len(r.Unnest) > 0 {
+		parts = append(parts, "unnest", fmt.Sprintf("%q", r.Unnest))
 	}
 	if len(r.Weights) > 1 {
 		parts = append(parts, "shards", fmt.Sprint(r.Weights), r.ShardBy)

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -59,6 +60,9 @@ type refusal struct {
 	since, until time.Time
 }
 
+// ErrOtherKind is in the error for a schema that is not of its cache's kind.
+var ErrOtherKind = errors.New("check the mapping's format")
+
 // NewCache makes a cache for schemas of one kind: AVRO, PROTOBUF or JSON.
 func NewCache[S any](client *Client, kind string, compile func(*Source) (S, error), log *slog.Logger) *Cache[S] {
 	return &Cache[S]{
@@ -111,7 +115,7 @@ func (c *Cache[S]) load(ctx context.Context, id schemaID, readAt time.Time) erro
 	case err != nil:
 		return err
 	case found.Type != "" && found.Type != c.kind:
-		err = fmt.Errorf("%v is of the type %s, not %s; check the mapping's format", id, found.Type, c.kind)
+		err = fmt.Errorf("%v is of the type %s, not %s; %w", id, found.Type, c.kind, ErrOtherKind)
 	default:
 		err = c.add(id, found)
 	}

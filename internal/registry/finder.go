@@ -35,6 +35,15 @@ func (f *Finder[S]) Unframe(m *source.Message, part Part) (schema S, frame *Fram
 	return f.last, &f.frame, err
 }
 
+// IsFramed reports whether a part of a message names a schema, before it or in a header.
+func (f *Finder[S]) IsFramed(m *source.Message, part Part) bool {
+	if hasPrefix(part.Of(m)) {
+		return true
+	}
+	found, _ := f.cache.client.framing.splitByHeaders(m, part, &f.frame) // Unframe reports the error
+	return found
+}
+
 // Strip removes an id in front of text that can be read without its schema. The id is looked up,
 // so that a message that only starts like a frame is not taken for one.
 func (f *Finder[S]) Strip(m *source.Message, part Part) ([]byte, error) {

@@ -10,6 +10,11 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
+// IsSlip reports whether two words differ by no more than a typing mistake.
+func IsSlip(a, b string) bool {
+	return levenshtein.ComputeDistance(a, b) <= min(2, min(len(a), len(b))/3+1) && (a == b || min(len(a), len(b)) > 2)
+}
+
 // Suggest names the valid word nearest to a wrong one, and the others if it is
 // not near.
 func Suggest(wrong string, valid []string) string {

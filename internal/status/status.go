@@ -101,6 +101,11 @@ type Mapping struct {
 	BacklogBytes   int         `json:"backlog_bytes"`
 	PartitionCount int         `json:"partition_count"`
 	Partitions     []Partition `json:"partitions"`
+	// UnfilledCount is the number of columns that no row has had a value for, and Unfilled has the first of them.
+	UnfilledCount int              `json:"unfilled_count"`
+	Unfilled      []UnfilledColumn `json:"unfilled_columns,omitempty"`
+	// FrequentUnknown has the most frequent of the fields that no column takes.
+	FrequentUnknown []UnknownField `json:"frequent_unknown_fields,omitempty"`
 	// History has a point for every five seconds, the latest last.
 	History []Point `json:"history,omitempty"`
 }
@@ -135,6 +140,7 @@ func (m *Mapping) Add(other Mapping) {
 	m.LagSeconds = max(m.LagSeconds, other.LagSeconds)
 	m.LagUnknown = m.LagUnknown || other.LagUnknown
 	m.Stalled = m.Stalled || other.Stalled
+	m.addCoverage(other)
 
 	if other.State.isWorseThan(m.State) || other.State == m.State && m.Reason == "" {
 		m.State = other.State

@@ -22,10 +22,17 @@ type Table struct {
 	Name    Name
 	Zone    string // the server's time zone
 	Columns []Column
+	// AllYears is a trait of the server, and no part of the table's version.
+	AllYears AllYears
 	// Missing marks a stand-in for a table that is yet to be created.
 	Missing bool
 	// Planned marks a table with columns that a preview has not really added.
 	Planned bool
+}
+
+// AllYears says which of a server's types hold the years 0 to 9999, and not only 1900 to 2299.
+type AllYears struct {
+	Date32, DateTime64 bool
 }
 
 // Column is a row of system.columns.

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 	"time"
 
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/problem"
@@ -26,9 +27,10 @@ type Decoder struct {
 	// read appends the rows of one message.
 	read func(*source.Message) error
 
-	router *router // nil without a filter or routes
-	fields fieldFinder
-	made   time.Time
+	tree       *datum.Tree
+	dispatcher *dispatcher
+	fields     fieldFinder
+	made       time.Time
 	// largest is the size of the largest content so far.
 	largest int
 }
@@ -43,14 +45,15 @@ var ErrLeaveOut = errors.New("leave the message out")
 // NewDecoder fails only if a handler refuses the table.
 func (p *Plans) NewDecoder() (*Decoder, error) {
 	t := p.transcoder
-	d := &Decoder{plans: p, router: newRouter(t), made: time.Now()}
+	d := &Decoder{plans: p, tree: &datum.Tree{}, made: time.Now()}
 	for _, plan := range p.Tables {
-		d.tables = append(d.tables, format.NewRow(decode.NewRows(plan)))
+		d.tables = append(d.tables, format.NewRow(decode.NewRowsOn(plan, d.tree)))
 	}
-	d.fields.watch(p, d.tables)
+	d.dispatcher = newDispatcher(t, d.tables, d.tree)
+	d.fields.watch(p, d.dispatcher)
 
 	if t.options.Handler == nil {
-		d.read = d.formatReader()
+		d.read = d.dispatcher.reader()
 		return d, nil
 	}
 	var err error
@@ -60,56 +63,11 @@ func (p *Plans) NewDecoder() (*Decoder, error) {
 	return d, nil
 }
 
-// formatReader picks the quickest way to read the mapping's format.
-func (d *Decoder) formatReader() func(*source.Message) error {
-	newReader, rows := d.plans.transcoder.newReader, d.tables[0].Rows
-	var reader format.Reader = &format.JSON{}
-	if newReader != nil {
-		reader = newReader(d.plans.Tables[0])
+// NameAllUnknownFields has the Coverage count the unknown fields of every message, and not of a sample.
+func (d *Decoder) NameAllUnknownFields() {
+	for _, row := range d.tables {
+		row.SamplesAll = true
 	}
-
-	// JSON for one table needs no second look, and so is read in one pass.
-	if d.router == nil && newReader == nil {
-		return func(m *source.Message) error { return rows.JSON(m.Value) }
-	}
-	if framed, ok := reader.(*framedJSON); ok && d.router == nil {
-		return func(m *source.Message) error {
-			text, err := framed.schemas.Strip(m, registry.Value)
-			if err != nil {
-				return err
-			}
-			return rows.JSON(text)
-		}
-	}
-
-	appendRecord := d.appendRecord // bound once, not for each message
-	return func(m *source.Message) error { return reader.Each(m, appendRecord) }
-}
-
-// appendRecord gives a record to the tables that take it.
-func (d *Decoder) appendRecord(record format.Record) error {
-	d.fields.record = record
-	if d.router == nil {
-		return d.tables[0].Append(record)
-	}
-
-	takers, err := d.router.route(record)
-	if err != nil {
-		return err
-	}
-	for i, row := range d.tables {
-		if !takers[i] {
-			continue
-		}
-		err := row.Append(record)
-		if err != nil && i > 0 {
-			return decode.Within("for "+row.Plan().Table.Name.String(), err)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Plans returns those that the decoder follows.
@@ -118,7 +76,7 @@ func (d *Decoder) Plans() *Plans { return d.plans }
 // Size is about the memory that the decoder keeps between two runs. Its buffers grow by doubling at most.
 func (d *Decoder) Size() int {
 	const ownBytes, columnBytes = 16 << 10, 1 << 10
-	size := ownBytes + 2*d.largest
+	size := ownBytes + 2*d.largest + d.tree.Size()
 	for _, plan := range d.plans.Tables {
 		size += len(plan.Columns) * columnBytes
 	}
@@ -202,7 +160,7 @@ func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) 
 		}
 	}
 
-	if d.router != nil && d.router.filtered && !d.gaveRows() {
+	if d.plans.transcoder.dropsRecords() && !d.gaveRows() {
 		content.Tally.Filtered++
 	}
 	return nil
@@ -238,9 +196,7 @@ func (d *Decoder) readSafely(m *source.Message) (err error) {
 	}()
 
 	d.fields.begin()
-	if d.router != nil {
-		d.router.begin(m)
-	}
+	d.dispatcher.begin(m)
 	for _, row := range d.tables {
 		err = row.Begin(m) // all give the same answer, and each must begin to be rolled back
 	}
@@ -267,20 +223,18 @@ func (d *Decoder) explainPanic(m *source.Message, cause string) error {
 
 // freeze moves the rows into the content, and lets go of all that the messages have left behind.
 func (d *Decoder) freeze(content *Content) {
-	for _, row := range d.tables {
-		content.Tally.UnknownFields += row.Unknown
+	t := d.plans.transcoder
+	for i, row := range d.tables {
+		if t.options.Handler == nil {
+			t.coverage.note(i, row.Rows)
+		}
+		content.Tally.UnknownFields += row.Unknown()
 		content.Tally.Rows += row.Count()
 		content.blocks = row.FreezeShards(content.blocks)
-		row.Rest = unlessLarge(row.Rest)
 	}
-	if d.router != nil {
-		d.router.end()
-	}
-}
 
-func unlessLarge(buffer []byte) []byte {
-	if cap(buffer) >= LargeBuffer {
-		return nil
+	d.dispatcher.begin(nil)
+	if d.tree.Size() >= LargeBuffer {
+		*d.tree = datum.Tree{}
 	}
-	return buffer
 }

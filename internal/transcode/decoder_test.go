@@ -10,6 +10,8 @@ import (
 
 	"chsink/internal/decode"
 	"chsink/internal/format"
+	"chsink/internal/format/debezium"
+	"chsink/internal/registry"
 	"chsink/internal/table"
 	"chsink/source"
 )
@@ -73,10 +75,10 @@ func expectIDs(t *testing.T, content Content, want string) {
 }
 
 // panickingReader panics after the records of a message that has the word boom in it.
-type panickingReader struct{ format.JSON }
+type panickingReader struct{ format.Reader }
 
 func (r *panickingReader) Each(m *source.Message, visit func(format.Record) error) error {
-	err := r.JSON.Each(m, visit)
+	err := r.Reader.Each(m, visit)
 	if strings.Contains(string(m.Value), "boom") {
 		panic("index out of range")
 	}
@@ -86,7 +88,8 @@ func (r *panickingReader) Each(m *source.Message, visit func(format.Record) erro
 func TestPanicInABuiltInDecoderIsCalledABugInSink(t *testing.T) {
 	var log strings.Builder
 	transcoder := newTranscoder(t, Options{Log: slog.New(slog.NewJSONHandler(&log, nil))})
-	transcoder.newReader = func(*decode.Plan) format.Reader { return &panickingReader{} }
+	unframed := func(m *source.Message, _ registry.Part) ([]byte, error) { return m.Value, nil }
+	transcoder.newReader = func(*decode.Plan) format.Reader { return &panickingReader{debezium.NewPayloads(unframed)} }
 
 	content := decodeInto(t, transcoder, `{"id":1}`, `{"id":2,"boom":1}`, `{"id":3,"boom":1}`, `{"id":4}`)
 	expectIDs(t, content, "own [1 4]")

@@ -21,6 +21,9 @@ type Format struct {
 	// Unparsed says that a message has no fields, and goes into one column as it is.
 	Unparsed bool
 
+	// Underscores says that a column like geo_city takes a nested field, as with the server's own parser.
+	Underscores bool
+
 	// Framed says that a message may start with the id of a schema in a registry.
 	Framed bool
 	// SchemaSuffix is set if messages cannot be read without a schema. Schema files usually end in it.
@@ -43,6 +46,7 @@ const (
 	KeyMessageType = "message_type"
 	KeyCSV         = "csv"
 	KeyEnvelope    = "envelope"
+	KeyFraming     = "framing"
 )
 
 // Formats lists the formats. The first is the default.
@@ -52,7 +56,7 @@ func Formats() []Format {
 		{Name: "csv", Keys: []string{KeyCSV}, Delimiter: ",", Quote: `"`, OtherDelimiters: []string{";"}, readers: csvReaders},
 		{Name: "tsv", Keys: []string{KeyCSV}, Delimiter: "\t", Quote: "none", readers: tsvReaders},
 		{Name: "avro", Keys: []string{KeySchemaFile, KeyEnvelope}, Binary: true, Framed: true, SchemaSuffix: ".avsc", readers: avroReaders},
-		{Name: "protobuf", Keys: []string{KeySchemaFile, KeyMessageType}, Binary: true, Framed: true, SchemaSuffix: ".proto", readers: protobufReaders},
+		{Name: "protobuf", Keys: []string{KeySchemaFile, KeyMessageType, KeyFraming}, Binary: true, Underscores: true, Framed: true, SchemaSuffix: ".proto", readers: protobufReaders},
 		{Name: "raw", Unparsed: true, readers: rawReaders},
 	}
 }

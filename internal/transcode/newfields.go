@@ -29,8 +29,7 @@ type fieldFinder struct {
 	options  *Options
 	tables   []*format.Row
 
-	// record is the latest of the current message, or nil if the format has no records.
-	record format.Record
+	dispatcher *dispatcher
 	// declared has the types that the records' schemas give their fields.
 	declared map[string]string
 	// seen has the current message's new fields. They count only if it becomes rows.
@@ -51,12 +50,12 @@ type keyedRecord interface {
 }
 
 // watch has the tables that can grow report their unknown fields.
-func (f *fieldFinder) watch(plans *Plans, tables []*format.Row) {
-	*f = fieldFinder{plans: plans, options: &plans.transcoder.options, tables: tables, declared: map[string]string{}}
-	for i, row := range tables {
+func (f *fieldFinder) watch(plans *Plans, d *dispatcher) {
+	*f = fieldFinder{plans: plans, options: &plans.transcoder.options, tables: d.tables, dispatcher: d, declared: map[string]string{}}
+	for i, row := range f.tables {
 		if row.Plan().Growing() {
 			f.watching = true
-			row.Discover = func(path, value []byte) (bool, error) { return f.offer(i, string(path), value) }
+			row.Discover = func(l decode.Leftover) (bool, error) { return f.offer(i, l) }
 		}
 	}
 }
@@ -65,10 +64,10 @@ func (f *fieldFinder) watch(plans *Plans, tables []*format.Row) {
 func (f *fieldFinder) begin() { f.seen = f.seen[:0] }
 
 // offer takes a field that matches no column, unless it must stay an unknown field.
-func (f *fieldFinder) offer(at int, field string, value []byte) (taken bool, err error) {
-	plan := f.plans.Tables[at]
+func (f *fieldFinder) offer(at int, leftover decode.Leftover) (taken bool, err error) {
+	plan, field, value := f.plans.Tables[at], string(leftover.Path), leftover.Value
 	name, declared := f.columnFor(plan, field)
-	if f.isReserved(plan, field, name) {
+	if f.isReserved(plan, field, name, leftover.Outspelt) {
 		return false, nil
 	}
 
@@ -91,12 +90,17 @@ func (f *fieldFinder) offer(at int, field string, value []byte) (taken bool, err
 }
 
 // isReserved reports whether the name belongs to a column that takes something other than this field.
-func (f *fieldFinder) isReserved(plan *decode.Plan, field, name string) bool {
-	if hasColumn(plan.Table.Columns, name) || name != "" && name == f.options.Unknown.Column() {
+// A field that another spelling has beaten to a column may get one of its own.
+func (f *fieldFinder) isReserved(plan *decode.Plan, field, name string, outspelt bool) bool {
+	isTaken := hasColumn(plan.Table.Columns, name)
+	if outspelt {
+		isTaken = slices.ContainsFunc(plan.Table.Columns, func(c table.Column) bool { return c.Name == name })
+	}
+	if isTaken || name != "" && name == f.options.Unknown.Column() {
 		return true
 	}
 	return name == field && slices.ContainsFunc(plan.Pending, func(rule decode.Rule) bool {
-		return rule.Name == field && (rule.Meta != "" || len(rule.From) > 1)
+		return rule.Name == field && (!rule.TakesField() || len(rule.From) > 1 || rule.From.IsSpecial())
 	})
 }
 
@@ -122,7 +126,7 @@ func (f *fieldFinder) columnFor(plan *decode.Plan, field string) (name, declared
 		if len(rule.From) > 0 {
 			takenField = strings.Join(rule.From, ".")
 		}
-		if rule.Meta == "" && strings.EqualFold(takenField, field) {
+		if rule.TakesField() && strings.EqualFold(takenField, field) {
 			return rule.Name, typeByRule(rule, declared)
 		}
 	}
@@ -131,7 +135,7 @@ func (f *fieldFinder) columnFor(plan *decode.Plan, field string) (name, declared
 
 // declaredType is the type that the record's schema gives a field, or "".
 func (f *fieldFinder) declaredType(field string) string {
-	if declared, known := f.declared[field]; known || f.record == nil {
+	if declared, known := f.declared[field]; known || f.dispatcher.record == nil {
 		return declared
 	}
 
@@ -139,10 +143,17 @@ func (f *fieldFinder) declaredType(field string) string {
 		clear(f.declared)
 	}
 	f.declared[field] = ""
-	for _, other := range f.record.Fields() {
+	for _, other := range f.declaredFields() {
 		f.declared[other.Name] = other.Type
 	}
 	return f.declared[field]
+}
+
+// declaredFields lists what the current record's schema declares for a row. A field with an excluded
+// one within it is left to be inferred from what remains.
+func (f *fieldFinder) declaredFields() []format.Field {
+	fields := format.Unnested(f.dispatcher.record.Fields(), f.options.Unnest)
+	return slices.DeleteFunc(fields, func(field format.Field) bool { return decode.Excludes(f.options.Exclude, field.Name) })
 }
 
 // keep adds the columns that the current message needs to its content.
@@ -173,6 +184,7 @@ func (f *fieldFinder) keepFor(content *Content, at int) error {
 			return err
 		}
 	}
+	f.separateSpellings(at, wanted)
 	for _, field := range f.seen {
 		if field.table == at && (wanted().Len() < f.options.Growth.MaxColumns || wanted().Has(field.column)) {
 			wanted().Declare(field.column, field.declared)
@@ -180,7 +192,7 @@ func (f *fieldFinder) keepFor(content *Content, at int) error {
 		}
 	}
 	for _, rule := range plan.Pending {
-		if rule.Meta != "" {
+		if !rule.TakesField() {
 			wanted().Declare(rule.Name, typeByRule(rule, ""))
 		}
 	}
@@ -190,18 +202,34 @@ func (f *fieldFinder) keepFor(content *Content, at int) error {
 	return nil
 }
 
+// separateSpellings gives a column each to the fields of one message that differ only in letter case.
+func (f *fieldFinder) separateSpellings(at int, wanted func() *infer.Columns) {
+	first := map[string]string{}
+	for _, field := range f.seen {
+		if field.table != at {
+			continue
+		}
+		lower := strings.ToLower(field.column)
+		if other, isKnown := first[lower]; !isKnown {
+			first[lower] = field.column
+		} else if other != field.column {
+			wanted().Separate(other, field.column)
+		}
+	}
+}
+
 // shapeNewTable takes from the first record of a missing table all that its schema declares, and its key.
 func (f *fieldFinder) shapeNewTable(wanted *infer.Columns, at int) error {
 	plan := f.plans.Tables[at]
 	var declared []format.Field
-	if wanted.Len() == 0 && f.record != nil {
-		declared = f.record.Fields()
+	if wanted.Len() == 0 && f.dispatcher.record != nil {
+		declared = f.declaredFields()
 	}
 
 	tellsType := slices.ContainsFunc(f.seen, func(field newField) bool {
 		return field.table == at && (field.declared != "" || infer.Tells(field.value))
 	})
-	takesMeta := slices.ContainsFunc(plan.Pending, func(rule decode.Rule) bool { return rule.Meta != "" })
+	takesMeta := slices.ContainsFunc(plan.Pending, func(rule decode.Rule) bool { return !rule.TakesField() })
 	if !tellsType && !takesMeta && wanted.Len() == 0 && len(declared) == 0 {
 		return errors.New("the table does not exist yet, and the message has no value to make a column of")
 	}
@@ -214,11 +242,12 @@ func (f *fieldFinder) shapeNewTable(wanted *infer.Columns, at int) error {
 	for _, field := range declared {
 		name, typ := f.columnFor(plan, field.Name)
 		if infer.CheckName(name) == nil && !f.plans.Bars(name) {
+			wanted.Separate(name) // a schema's fields are all in one message
 			wanted.Declare(name, typ)
 		}
 	}
 
-	keyed, hasKey := f.record.(keyedRecord)
+	keyed, hasKey := f.dispatcher.record.(keyedRecord)
 	if !hasKey || len(wanted.Key) > 0 || f.options.Growth.HasOrder {
 		return nil
 	}
@@ -232,6 +261,8 @@ func typeByRule(rule decode.Rule, otherwise string) string {
 	switch {
 	case rule.Meta != "":
 		return infer.MetaType(rule.Meta)
+	case rule.Value != nil:
+		return "LowCardinality(String)"
 	case rule.Scale != nil:
 		return fmt.Sprintf("Nullable(Decimal(%d, %d))", max(38, *rule.Scale), *rule.Scale)
 	case rule.Unit == "d":

@@ -68,6 +68,7 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 	return decode.Compile(definition, decode.Options{
 		Rules: rules, MaxMessageBytes: t.options.MaxMessageBytes, Unknown: t.options.Unknown,
 		Growing: definition.Missing || t.options.Growth.AddColumns, Weights: weights, ShardBy: t.options.ShardBy,
+		Unnest: t.options.Unnest, Excludes: len(t.options.Exclude) > 0, Strict: t.options.Strict, FarTimes: t.options.FarTimes, Underscores: t.format.Underscores,
 	})
 }
 
@@ -111,6 +112,9 @@ func onlyFreeColumn(definition *table.Table, rules []decode.Rule) (string, error
 func (p *Plans) Describe(tables []*table.Table) bool {
 	return slices.EqualFunc(p.Tables, tables, func(plan *decode.Plan, t *table.Table) bool { return plan.Table.Equal(t) })
 }
+
+// Coverage is that of the plans' transcoder.
+func (p *Plans) Coverage() *Coverage { return p.transcoder.coverage }
 
 // Shards is the number of blocks that a content has for each table.
 func (p *Plans) Shards() int { return p.shards }

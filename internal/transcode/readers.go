@@ -13,35 +13,23 @@ import (
 	"chsink/internal/format/debezium"
 	"chsink/internal/format/protobuf"
 	"chsink/internal/registry"
-	"chsink/source"
 )
 
-// jsonReaders returns nil for plain JSON, which the decoder reads without a reader.
-func jsonReaders(o Options) (readerMaker, error) {
-	// A JSON schema changes no value, and so is not compiled.
-	known := registry.NewCache(o.Registry, "JSON", func(*registry.Source) (bool, error) { return true, nil }, o.Log)
+// newJSONSchemas only looks schemas up. A JSON schema changes no value, and so is not compiled.
+func newJSONSchemas(o Options) *registry.Cache[bool] {
+	return registry.NewCache(o.Registry, "JSON", func(*registry.Source) (bool, error) { return true, nil }, o.Log)
+}
 
+// jsonReaders returns nil for JSON without an envelope, which the decoder reads without a reader.
+func jsonReaders(o Options) (readerMaker, error) {
+	known := newJSONSchemas(o)
 	switch {
 	case o.Debezium != nil:
 		return func(*decode.Plan) format.Reader { return debezium.NewJSON(*o.Debezium, new(known.Finder()).Strip) }, nil
-	case o.Registry != nil:
-		return func(*decode.Plan) format.Reader { return &framedJSON{schemas: known.Finder()} }, nil
+	case o.Connect:
+		return func(*decode.Plan) format.Reader { return debezium.NewPayloads(new(known.Finder()).Strip) }, nil
 	}
 	return nil, nil
-}
-
-// framedJSON reads JSON that may follow a schema's id.
-type framedJSON struct {
-	plain   format.JSON
-	schemas registry.Finder[bool]
-}
-
-func (f *framedJSON) Each(m *source.Message, visit func(format.Record) error) error {
-	text, err := f.schemas.Strip(m, registry.Value)
-	if err != nil {
-		return err
-	}
-	return f.plain.Each(&source.Message{Value: text}, visit)
 }
 
 func csvReaders(o Options) (readerMaker, error) { return delimitedReaders(o.CSV, false), nil }
@@ -84,9 +72,17 @@ func avroReaders(o Options) (readerMaker, error) {
 }
 
 func protobufReaders(o Options) (readerMaker, error) {
+	framed := func(newReader func() *protobuf.Reader) readerMaker {
+		return func(*decode.Plan) format.Reader {
+			r := newReader()
+			r.Delimited = o.LengthDelimited
+			return r
+		}
+	}
+
 	if o.SchemaFile == "" {
 		cache := registry.NewCache(o.Registry, "PROTOBUF", protobuf.Compile, o.Log)
-		return func(*decode.Plan) format.Reader { return protobuf.NewFramedReader(cache) }, nil
+		return framed(func() *protobuf.Reader { return protobuf.NewFramedReader(cache) }), nil
 	}
 
 	schema, err := protobuf.CompileFile(o.SchemaFile)
@@ -97,7 +93,7 @@ func protobufReaders(o Options) (readerMaker, error) {
 	if err != nil {
 		return nil, err
 	}
-	return func(*decode.Plan) format.Reader { return newReader() }, nil
+	return framed(newReader), nil
 }
 
 func rawReaders(Options) (readerMaker, error) {

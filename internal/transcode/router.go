@@ -1,64 +1,72 @@
 package transcode
 
 import (
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/filter"
-	"chsink/internal/format"
 	"chsink/source"
 )
 
 // router applies a mapping's filter and routes. It belongs to one Decoder.
 type router struct {
 	transcoder *Transcoder
-	scope      *filter.Scope
-	walker     decode.Walker
-	json       []byte
-	takers     []bool
+	// scope has the filter first, and then the condition of each route.
+	scope   *filter.Scope
+	finders []datum.Finder // for each of its fields
+	fields  []datum.Node
+	takers  []bool
 
 	message *source.Message
-	// filtered says that the filter has dropped a record of the current message.
-	filtered bool
 }
 
 // newRouter returns nil if every record goes to the mapping's own table.
-func newRouter(t *Transcoder) *router {
+func newRouter(t *Transcoder, tree *datum.Tree) *router {
 	if t.filter == nil && len(t.conditions) == 0 {
 		return nil
 	}
 	expressions := append([]*filter.Expression{t.filter}, t.conditions...)
-	return &router{transcoder: t, scope: filter.NewScope(expressions...), takers: make([]bool, len(t.targets))}
+	r := &router{transcoder: t, scope: filter.NewScope(tree, expressions...), takers: make([]bool, len(t.targets))}
+	for _, name := range r.scope.Fields() {
+		r.finders = append(r.finders, datum.NewFinder(name))
+	}
+	r.fields = make([]datum.Node, len(r.finders))
+	return r
 }
 
-// begin starts a message.
+// begin starts a message, or with nil lets go of the last.
 func (r *router) begin(m *source.Message) {
 	r.message = m
-	r.filtered = false
+	r.scope.Begin(m, r.fields)
 }
 
-// end lets go of the last message.
-func (r *router) end() {
-	r.message = nil
-	r.json = unlessLarge(r.json)
+// needsFields reports whether the expressions name anything but metadata.
+func (r *router) needsFields() bool { return len(r.finders) > 0 }
+
+// passes applies the filter alone, to the values of its fields.
+func (r *router) passes(fields []datum.Node) (bool, error) {
+	r.scope.Begin(r.message, fields)
+	return r.scope.Holds(0)
+}
+
+// look finds the fields in the splitter's current scope.
+func (r *router) look(splitter *decode.Splitter) {
+	for i := range r.finders {
+		r.fields[i] = splitter.Find(&r.finders[i])
+	}
 }
 
 // route says for each target whether it takes the record. The answer is valid until the next call.
-func (r *router) route(record format.Record) ([]bool, error) {
+func (r *router) route() ([]bool, error) {
 	t := r.transcoder
 	clear(r.takers)
-	if err := r.bindFields(record); err != nil {
-		return nil, err
-	}
-
 	if t.filter != nil {
-		passes, err := r.scope.Holds(t.filter)
-		if !passes {
-			r.filtered = true
+		if passes, err := r.scope.Holds(0); !passes {
 			return r.takers, err
 		}
 	}
 
-	for i, condition := range t.conditions {
-		holds, err := r.scope.Holds(condition)
+	for i := range t.conditions {
+		holds, err := r.scope.Holds(1 + i)
 		if err != nil {
 			return nil, err
 		}
@@ -72,20 +80,4 @@ func (r *router) route(record format.Record) ([]bool, error) {
 	}
 	r.takers[0] = true
 	return r.takers, nil
-}
-
-// bindFields shows the record's fields to the expressions, if those name any.
-func (r *router) bindFields(record format.Record) error {
-	if needsFields := r.scope.Begin(r.message); !needsFields {
-		return nil
-	}
-
-	var err error
-	if r.json, err = record.AppendJSON(r.json[:0]); err != nil {
-		return err
-	}
-	return r.walker.Members(r.json, func(name, value []byte) error {
-		r.scope.Set(name, value)
-		return nil
-	})
 }

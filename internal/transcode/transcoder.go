@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/filter"
 	"chsink/internal/format/csv"
@@ -22,16 +23,24 @@ import (
 
 // Options is what a mapping says about its messages.
 type Options struct {
-	// Format names an entry of Formats. The next four apply to the formats that take their keys.
+	// Format names an entry of Formats. The next six apply to the formats that take their keys.
 	Format                  string
 	SchemaFile, MessageType string
 	CSV                     csv.Dialect
+	LengthDelimited         bool
+	// Connect says that each message has its schema beside its payload.
+	Connect bool
 	// Debezium is nil unless the messages are change events.
 	Debezium *debezium.Options
 	// Registry is nil if the source has none.
 	Registry *registry.Client
 	// Handler, if set, replaces the format.
 	Handler Handler
+
+	Unnest   decode.Path
+	Exclude  []decode.Path
+	Strict   bool
+	FarTimes column.FarTimes
 
 	Filter string
 	Routes []Route
@@ -73,13 +82,16 @@ type Target struct {
 	Rules []decode.Rule
 }
 
-// Transcoder is immutable, and safe for concurrent use.
+// Transcoder is immutable but for its Coverage, and safe for concurrent use.
 type Transcoder struct {
-	options    Options
-	format     Format
-	newReader  readerMaker        // nil for plain JSON
-	filter     *filter.Expression // nil if there is none
-	conditions []*filter.Expression
+	options      Options
+	format       Format
+	newReader    readerMaker        // nil for plain JSON
+	filter       *filter.Expression // nil if there is none
+	conditions   []*filter.Expression
+	jsonSchemas  *registry.Cache[bool]
+	newKeyReader func() keyReader // nil unless keys may need the registry
+	coverage     *Coverage        // of the targets
 
 	// targets has the mapping's own table first, and then each table that a route names.
 	targets []Target
@@ -93,7 +105,7 @@ func New(options Options) (*Transcoder, error) {
 	if !known {
 		return nil, fmt.Errorf("there is no format %q", options.Format)
 	}
-	t := &Transcoder{options: options, format: format}
+	t := &Transcoder{options: options, format: format, jsonSchemas: newJSONSchemas(options), newKeyReader: keyReaders(options)}
 
 	var err error
 	if t.newReader, err = format.readers(options); err != nil {
@@ -120,6 +132,7 @@ func (t *Transcoder) Into(name table.Name) *Transcoder {
 	into := *t
 	into.targets = []Target{{Name: name, Rules: t.options.Columns}}
 	into.routeTargets = nil
+	into.coverage = &Coverage{}
 
 	for _, route := range t.options.Routes {
 		at := slices.IndexFunc(into.targets, func(target Target) bool { return target.Name == route.Table })
@@ -150,11 +163,19 @@ func (t *Transcoder) Targets() []Target { return t.targets }
 
 // Placement fingerprints what the configuration says about where rows go, on shards of these weights.
 func (t *Transcoder) Placement(weights []int) intent.Placement {
-	routing := intent.Routing{Table: t.targets[0].Name, Filter: t.options.Filter, Weights: weights, ShardBy: string(t.options.ShardBy)}
+	routing := intent.Routing{Table: t.targets[0].Name, Filter: t.options.Filter, Unnest: t.options.Unnest, Weights: weights, ShardBy: string(t.options.ShardBy)}
 	for _, route := range t.options.Routes {
 		routing.Routes = append(routing.Routes, intent.Route{When: route.When, Table: route.Table, Continue: route.Continue})
 	}
 	return routing.Placement()
+}
+
+// Coverage tells what the messages so far have left unfilled in the targets.
+func (t *Transcoder) Coverage() *Coverage { return t.coverage }
+
+// dropsRecords reports whether a message may rightly give no row.
+func (t *Transcoder) dropsRecords() bool {
+	return t.filter != nil || len(t.options.Unnest) > 0 || t.options.Connect
 }
 
 // TombstonesAreDeletes reports whether a message without a value gives a row.

@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	"chsink/internal/format"
+	"chsink/internal/datum"
 )
 
 // parser turns the JSON of schemas into nodes. It checks only what reading a message depends on.
@@ -187,6 +187,7 @@ func (p *parser) build(value any, namespace string) (*node, error) {
 // find returns a primitive type with these properties, or a named one.
 func (p *parser) find(name string, properties object, namespace string) (*node, error) {
 	if n := primitive(name); n != nil {
+		n.name = name
 		n.logical = logicalOf(properties)
 		if n.kind == text && properties.text("logicalType") == "big-decimal" {
 			n.kind = bigDecimal
@@ -210,15 +211,15 @@ func primitive(name string) *node {
 	case "boolean":
 		return &node{kind: boolean, plain: "Bool"}
 	case "int":
-		return &node{kind: integer, plain: "Int32"}
+		return &node{kind: integer, plain: "Int32", width: 4}
 	case "long":
-		return &node{kind: integer, plain: "Int64"}
+		return &node{kind: integer, plain: "Int64", width: 8}
 	case "float":
 		return &node{kind: float, plain: "Float32"}
 	case "double":
 		return &node{kind: double, plain: "Float64"}
 	case "string", "bytes":
-		return &node{kind: text, plain: "String"}
+		return &node{kind: text, plain: "String", isBinary: name == "bytes"}
 	}
 	return nil
 }
@@ -281,7 +282,7 @@ func (p *parser) fillRecord(n *node, name string, o object) error {
 		return fmt.Errorf("the record %s has no list of fields", name)
 	}
 
-	*n = node{kind: record, plain: "String", logical: logicalOf(o)}
+	*n = node{kind: record, name: name, plain: "String", logical: logicalOf(o)}
 	taken := map[string]bool{}
 	for _, value := range fields {
 		field, _ := value.(map[string]any)
@@ -304,18 +305,18 @@ func (p *parser) fillRecord(n *node, name string, o object) error {
 	}
 
 	if name == "io.debezium.data.VariableScaleDecimal" {
-		n.logical.Meaning = format.ScaledDecimal
+		n.logical.Meaning = datum.ScaledDecimal
 	}
 	isScaleAndValue := len(n.inner) == 2 && n.inner[0].kind == integer && n.inner[1].kind == text
 	if !isScaleAndValue {
-		n.logical = format.Logical{}
+		n.logical = datum.Logical{}
 	}
 	return nil
 }
 
 func (n *node) fillEnum(name string, o object) error {
 	symbols, isValid := o["symbols"].([]any)
-	*n = node{kind: enum, plain: "LowCardinality(String)", logical: logicalOf(o)}
+	*n = node{kind: enum, name: name, plain: "LowCardinality(String)", logical: logicalOf(o)}
 	for _, value := range symbols {
 		symbol, isText := value.(string)
 		isValid = isValid && isText
@@ -332,6 +333,6 @@ func (n *node) fillFixed(name string, o object) error {
 	if !isValid {
 		return fmt.Errorf("the fixed type %s needs a size", name)
 	}
-	*n = node{kind: fixed, plain: fmt.Sprintf("FixedString(%d)", max(size, 1)), size: size, logical: logicalOf(o)}
+	*n = node{kind: fixed, name: name, isBinary: true, plain: fmt.Sprintf("FixedString(%d)", max(size, 1)), size: size, logical: logicalOf(o)}
 	return nil
 }

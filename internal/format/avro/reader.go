@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/registry"
@@ -20,6 +21,7 @@ type Reader struct {
 
 	cursor cursor
 	record Record
+	files  containers
 }
 
 // Record is a record and its bytes.
@@ -31,18 +33,23 @@ type Record struct {
 
 // Open finds the record in a message's value or key. It is valid until the next call.
 func (r *Reader) Open(m *source.Message, part registry.Part) (*Record, error) {
-	schema, message, c := r.Schema, part.Of(m), &r.cursor
+	schema, message := r.Schema, part.Of(m)
 	if schema == nil {
 		found, frame, err := r.Registry.Unframe(m, part)
 		if err != nil {
 			return nil, err
 		}
 		schema, message = found, frame.Body
-	} else if bytes.HasPrefix(message, []byte("Obj\x01")) {
-		return nil, errors.New("the message is an Avro container file; send each of its records as a message")
+	} else {
+		message = schema.withoutSingleObjectHeader(message)
 	}
+	return r.open(schema, message)
+}
 
-	c.start(message)
+// open finds the record that is all of data.
+func (r *Reader) open(schema *Schema, data []byte) (*Record, error) {
+	c := &r.cursor
+	c.start(data)
 	root := c.choose(schema.root)
 	if root.kind != record {
 		return nil, cmp.Or(c.err, errors.New("the message is not a record"))
@@ -52,13 +59,20 @@ func (r *Reader) Open(m *source.Message, part registry.Part) (*Record, error) {
 	return &r.record, nil
 }
 
-// Each visits the message's one record.
+// Each visits the message's one record, or those of a container file.
 func (r *Reader) Each(m *source.Message, visit func(format.Record) error) error {
+	if bytes.HasPrefix(m.Value, []byte(containerMagic)) {
+		return r.eachInContainer(m.Value, visit)
+	}
+
 	record, err := r.Open(m, registry.Value)
 	if err != nil {
 		return err
 	}
-	return visit(record)
+	if err := visit(record); err != nil {
+		return r.Schema.explain(m.Value, err)
+	}
+	return nil
 }
 
 // finish returns the cursor's error. It also refuses bytes behind the record, as the values
@@ -88,8 +102,11 @@ func (r *Record) Fill(row *format.Row) error {
 		case n.kind == array && n.inner[0].scalar() && format.TakesList(b):
 			err = c.fillList(row, b, n.inner[0])
 		default:
-			row.Member(b)
-			row.Rest = c.appendJSON(row.Rest, n, 1)
+			tree := row.Member(b)
+			if c.heldEnd == 0 {
+				c.hold(tree)
+			}
+			c.append(tree, n, 1)
 		}
 		if c.err != nil || err != nil {
 			return cmp.Or(c.err, err)
@@ -100,7 +117,7 @@ func (r *Record) Fill(row *format.Row) error {
 
 // fillList reads an array of single values into an Array column.
 func (c *cursor) fillList(row *format.Row, b *decode.Binding, item *node) error {
-	list := row.Direct(b)
+	row.Direct(b)
 	for count := c.block(); count > 0 && c.err == nil; {
 		if err := row.PutElement(b, c.read(item)); err != nil {
 			return err
@@ -110,15 +127,16 @@ func (c *cursor) fillList(row *format.Row, b *decode.Binding, item *node) error 
 			count = c.block()
 		}
 	}
-	list.Close()
-	return nil
+	return row.CloseList(b)
 }
 
-// AppendJSON writes the record as an object.
-func (r *Record) AppendJSON(out []byte) ([]byte, error) {
-	r.cursor.start(r.data)
-	out = r.cursor.appendJSON(out, r.node, 0)
-	return out, r.finish()
+// Append adds the record to a tree.
+func (r *Record) Append(tree *datum.Tree) (datum.Node, error) {
+	c, n := r.cursor, tree.Next()
+	c.start(r.data)
+	c.hold(tree)
+	c.append(tree, r.node, 0)
+	return n, r.finish()
 }
 
 // Fields lists the declared fields.

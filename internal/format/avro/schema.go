@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"chsink/internal/datum"
 	"chsink/internal/format"
 	"chsink/internal/registry"
 	"chsink/internal/table"
@@ -38,10 +39,15 @@ const (
 type node struct {
 	kind    kind
 	plain   string // the column type, but for the logical one
-	logical format.Logical
+	logical datum.Logical
 	size    int
+	// width is that of a whole number, and isBinary tells bytes from a string.
+	width    uint8
+	isBinary bool
+	// name is that of a named type, in full, or of a primitive one.
+	name    string
 	symbols [][]byte
-	names   format.Names // of a record's fields
+	names   datum.Names // of a record's fields
 	// inner has a record's fields, a union's members, or the items of an array or map.
 	inner []*node
 }
@@ -49,6 +55,8 @@ type node struct {
 // Schema is a compiled schema of a record. It is immutable.
 type Schema struct {
 	root *node
+	// fingerprint is what a message in the single-object encoding names it by.
+	fingerprint uint64
 }
 
 // Compile parses a schema after those that it refers to.
@@ -68,11 +76,11 @@ func Compile(source *registry.Source) (*Schema, error) {
 	if root.kind != record && !unionWithRecord {
 		return nil, errors.New("a message must be a record, or a union of records")
 	}
-	return &Schema{root: root}, nil
+	return &Schema{root: root, fingerprint: fingerprintOf(root)}, nil
 }
 
 // decimalOf reports whether a type is a valid decimal. Avro has an invalid one read as its bytes.
-func decimalOf(o object) (format.Logical, bool) {
+func decimalOf(o object) (datum.Logical, bool) {
 	precision, _ := o.number("precision")
 	scale, isScale := o.number("scale")
 	size, _ := o.number("size")
@@ -80,37 +88,37 @@ func decimalOf(o object) (format.Logical, bool) {
 	holdsDigits := o.text("type") == "bytes" || o.text("type") == "fixed" && float64(precision) <= float64(size)*math.Log10(256)
 	hasValidScale := (isScale || o["scale"] == nil) && scale <= precision
 	isValid := o.text("logicalType") == "decimal" && holdsDigits && precision > 0 && hasValidScale
-	return format.Logical{Meaning: format.Decimal, Scale: scale, Precision: precision}, isValid
+	return datum.Logical{Meaning: datum.Decimal, Scale: scale, Precision: precision}, isValid
 }
 
 // logicalOf finds a type's meaning: Avro's logical type, or else Kafka Connect's.
-func logicalOf(o object) format.Logical {
+func logicalOf(o object) datum.Logical {
 	if decimal, isDecimal := decimalOf(o); isDecimal {
 		return decimal
 	}
 
 	name := o.text("logicalType")
 	at := strings.LastIndexByte(name, '-') + 1
-	l := format.Logical{
-		Meaning: map[string]format.Meaning{"time-": format.TimeOfDay, "timestamp-": format.Timestamp, "local-timestamp-": format.WallTime}[name[:at]],
+	l := datum.Logical{
+		Meaning: map[string]datum.Meaning{"time-": datum.TimeOfDay, "timestamp-": datum.Timestamp, "local-timestamp-": datum.WallTime}[name[:at]],
 		Scale:   map[string]int{"millis": 3, "micros": 6, "nanos": 9}[name[at:]],
 	}
 	switch {
 	case l.Scale > 0:
 		return l
 	case name == "date":
-		return format.Logical{Meaning: format.Days}
+		return datum.Logical{Meaning: datum.Days}
 	case name == "uuid":
-		return format.Logical{Meaning: format.UUID}
+		return datum.Logical{Meaning: datum.UUID}
 	}
 
-	l = format.ConnectLogical(o.text("connect.name"))
-	if l.Meaning == format.Decimal {
+	l = datum.ConnectLogical(o.text("connect.name"))
+	if l.Meaning == datum.Decimal {
 		// Connect's converters leave the logical type out, or make it invalid, for some scales.
 		parameters, _ := o["connect.parameters"].(map[string]any)
 		var err error
 		if l.Scale, err = strconv.Atoi(fmt.Sprint(parameters["scale"])); err != nil {
-			return format.Logical{}
+			return datum.Logical{}
 		}
 	}
 	return l
@@ -119,7 +127,7 @@ func logicalOf(o object) format.Logical {
 // scalar reports whether the type is read as a single value.
 func (n *node) scalar() bool {
 	const containers = 1<<array | 1<<dictionary | 1<<record | 1<<union
-	return containers>>n.kind&1 == 0 || n.logical.Meaning == format.ScaledDecimal
+	return containers>>n.kind&1 == 0 || n.logical.Meaning == datum.ScaledDecimal
 }
 
 // columnType is the ClickHouse type that suits the node, which lies within those others.

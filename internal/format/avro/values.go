@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"math"
 
-	"chsink/internal/format"
+	"chsink/internal/datum"
 )
 
 // maxItems bounds the items of all arrays in a message, as some items take no bytes at all.
@@ -16,16 +16,19 @@ var errShort = errors.New("invalid Avro: the message ends in the middle of a val
 
 // cursor reads values. After a failure it has err, and gives zeros.
 type cursor struct {
-	rest   []byte
-	err    error
-	items  int64
-	scalar format.Scalar
+	rest  []byte
+	err   error
+	items int64
+	// heldEnd is where the message ends in the text of the tree that holds it, or 0.
+	heldEnd int
+	scalar  datum.Scalar
 }
 
 func (c *cursor) start(data []byte) {
 	c.rest = data
 	c.err = nil
 	c.items = 0
+	c.heldEnd = 0
 }
 
 // fail ends the reading, and keeps the first error.
@@ -101,38 +104,39 @@ func (c *cursor) block() int64 {
 }
 
 // read reads a single value into c.scalar.
-func (c *cursor) read(n *node) *format.Scalar {
+func (c *cursor) read(n *node) *datum.Scalar {
 	s := &c.scalar
-	s.Kind = format.Null
+	s.Kind = datum.Null
 
 	switch n.kind {
 	case integer:
 		s.SetInt(c.long(), n.logical)
+		s.Width = n.width
 	case text:
-		c.setBytes(c.take(c.long()), n.logical)
+		c.setBytes(c.take(c.long()), n)
 	case fixed:
-		if b := c.take(int64(n.size)); n.logical.Meaning == format.UUID && len(b) == 16 {
+		if b := c.take(int64(n.size)); n.logical.Meaning == datum.UUID && len(b) == 16 {
 			s.SetUUID(b)
 		} else {
-			c.setBytes(b, n.logical)
+			c.setBytes(b, n)
 		}
 	case boolean:
 		if b := c.take(1); b != nil && b[0] <= 1 {
-			s.Kind, s.Int = format.Bool, int64(b[0])
+			s.Kind, s.Int = datum.Bool, int64(b[0])
 		} else {
 			c.fail(errors.New("invalid Avro: a boolean is missing, or neither 0 nor 1"))
 		}
 	case float:
 		if b := c.take(4); b != nil {
-			s.Kind, s.Float = format.Float32, float64(math.Float32frombits(binary.LittleEndian.Uint32(b)))
+			s.Kind, s.Float = datum.Float32, float64(math.Float32frombits(binary.LittleEndian.Uint32(b)))
 		}
 	case double:
 		if b := c.take(8); b != nil {
-			s.Kind, s.Float = format.Float64, math.Float64frombits(binary.LittleEndian.Uint64(b))
+			s.Kind, s.Float = datum.Float64, math.Float64frombits(binary.LittleEndian.Uint64(b))
 		}
 	case enum:
 		if i := c.index(len(n.symbols), "enum"); i >= 0 {
-			s.Kind, s.Int, s.Bytes = format.Labelled, int64(i), n.symbols[i]
+			s.Kind, s.Int, s.Bytes = datum.Labelled, int64(i), n.symbols[i]
 		}
 	case bigDecimal:
 		inner := cursor{rest: c.take(c.long())}
@@ -146,11 +150,14 @@ func (c *cursor) read(n *node) *format.Scalar {
 	return s
 }
 
-func (c *cursor) setBytes(b []byte, l format.Logical) {
-	if l.Meaning == format.Decimal {
-		c.setDecimal(b, int64(l.Scale))
-	} else {
-		c.scalar.Kind, c.scalar.Bytes = format.Text, b
+func (c *cursor) setBytes(b []byte, n *node) {
+	switch {
+	case n.logical.Meaning == datum.Decimal:
+		c.setDecimal(b, int64(n.logical.Scale))
+	case n.isBinary:
+		c.scalar.Kind, c.scalar.Bytes = datum.Binary, b
+	default:
+		c.scalar.Kind, c.scalar.Bytes = datum.Text, b
 	}
 }
 
@@ -160,42 +167,68 @@ func (c *cursor) setDecimal(unscaled []byte, scale int64) {
 	}
 }
 
-// appendJSON writes any value.
-func (c *cursor) appendJSON(out []byte, n *node, depth int) []byte {
-	if err := format.CheckSize(out, depth); err != nil {
+// append adds any value to a tree.
+func (c *cursor) append(tree *datum.Tree, n *node, depth int) {
+	switch n = c.choose(n); {
+	case n.kind == integer && n.logical.Meaning == datum.Plain:
+		tree.AddWord(datum.Int, n.width, uint64(c.long()))
+	case n.kind == text && !n.isBinary && n.logical.Meaning != datum.Decimal:
+		tree.AddText(datum.Text, c.span(c.take(c.long())))
+	case n.kind == null:
+		tree.AddWord(datum.Null, 0, 0)
+	case n.scalar():
+		tree.Add(c.read(n))
+	case n.kind == record:
+		c.appendRecord(tree, n, depth)
+	default:
+		c.appendItems(tree, n, depth)
+	}
+}
+
+// hold has a tree keep the rest of the message, of which its strings will be parts.
+func (c *cursor) hold(tree *datum.Tree) { c.heldEnd = tree.Hold(c.rest).To }
+
+// span is the place in the tree of what has just been taken.
+func (c *cursor) span(taken []byte) datum.Span {
+	end := c.heldEnd - len(c.rest)
+	return datum.Span{From: end - len(taken), To: end}
+}
+
+func (c *cursor) appendRecord(tree *datum.Tree, n *node, depth int) {
+	if err := tree.Check(depth); err != nil {
 		c.fail(err)
 	}
-
-	n = c.choose(n)
-	if n.scalar() {
-		return c.read(n).AppendJSON(out)
+	object := tree.OpenRecord(&n.names)
+	for i := 0; i < len(n.inner) && c.err == nil; i++ {
+		tree.SetField(i)
+		c.append(tree, n.inner[i], depth+1)
 	}
-	if n.kind == record {
-		out = append(out, '{')
-		for i := 0; i < len(n.inner) && c.err == nil; i++ {
-			out = c.appendJSON(format.AppendKey(out, []byte(n.names.List[i])), n.inner[i], depth+1)
-		}
-		return append(out, '}')
-	}
+	tree.Close(object)
+}
 
-	opener, closer := byte('['), byte(']')
+// appendItems adds an array or a map.
+func (c *cursor) appendItems(tree *datum.Tree, n *node, depth int) {
+	var items datum.Node
 	if n.kind == dictionary {
-		opener, closer = '{', '}'
+		items = tree.OpenMap()
+	} else {
+		items = tree.Open(datum.Array)
 	}
-	out = append(out, opener)
+
 	for count := c.block(); count > 0 && c.err == nil; {
-		if n.kind == dictionary {
-			out = format.AppendKey(out, c.take(c.long()))
-		} else {
-			out = format.Separate(out)
+		if err := tree.Check(depth); err != nil {
+			c.fail(err)
 		}
-		out = c.appendJSON(out, n.inner[0], depth+1)
+		if n.kind == dictionary {
+			tree.SetKey(c.span(c.take(c.long())))
+		}
+		c.append(tree, n.inner[0], depth+1)
 		count--
 		if count == 0 {
 			count = c.block()
 		}
 	}
-	return append(out, closer)
+	tree.Close(items)
 }
 
 // skip passes over any value.
@@ -207,8 +240,8 @@ func (c *cursor) skip(n *node, depth int) {
 	}
 
 	c.items++
-	if depth >= format.MaxDepth || c.items > maxItems {
-		c.fail(fmt.Errorf("values are nested deeper than the limit of %d, or are more than %d", format.MaxDepth, maxItems))
+	if depth >= datum.MaxDepth || c.items > maxItems {
+		c.fail(fmt.Errorf("values are nested deeper than the limit of %d, or are more than %d", datum.MaxDepth, maxItems))
 	}
 
 	if n.kind == record {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/source"
@@ -19,9 +20,11 @@ import (
 // It serves one goroutine.
 type Reader struct {
 	splitter
-	cfg    Dialect
-	names  *format.Names
-	number []byte // a number whose decimal comma has become a point
+	cfg     Dialect
+	names   *datum.Names
+	number  []byte // a number whose decimal comma has become a point
+	walker  decode.Walker
+	literal literalParser
 }
 
 // NewReader makes a reader. With escapes it reads \t, \n and the like. names are those of the
@@ -32,9 +35,9 @@ func NewReader(cfg Dialect, escapes bool, names []string) *Reader {
 	}
 
 	r := &Reader{
-		splitter: splitter{delimiter: cfg.Delimiter[0], escapes: escapes, nullText: cfg.NullText},
+		splitter: splitter{delimiter: cfg.Delimiter[0], escapes: escapes, nullText: cfg.NullText, trims: cfg.Trim},
 		cfg:      cfg,
-		names:    &format.Names{List: names},
+		names:    &datum.Names{List: names},
 	}
 	if cfg.Quote != "" {
 		r.quote = cfg.Quote[0]
@@ -105,7 +108,7 @@ func (r *Reader) readHeader() {
 	if slices.EqualFunc(r.cells, r.names.List, func(c cell, name string) bool { return string(bytes.TrimSpace(c.text)) == name }) {
 		return
 	}
-	r.names = &format.Names{}
+	r.names = &datum.Names{}
 	for _, c := range r.cells {
 		r.names.List = append(r.names.List, string(bytes.TrimSpace(c.text)))
 	}
@@ -138,13 +141,11 @@ func (r *Reader) Fill(row *format.Row) error {
 	for i := range bindings {
 		switch b, c := &bindings[i], r.cells[i]; {
 		case row.Skips(b):
-		case b.Builder != nil && b.Builder.Type.Kind == column.Array && !c.null && bytes.HasPrefix(c.text, []byte("[")):
-			if err := row.PutJSON(b, c.text); err != nil {
-				return err
-			}
+		case format.TakesList(b) && !c.null && bytes.HasPrefix(c.text, []byte("[")) && row.PutJSON(b, c.text) == nil:
 		case b.Builder == nil || !b.Builder.Type.Scalar():
-			row.Member(b)
-			row.Rest = r.appendCell(row.Rest, c, b.Builder != nil)
+			if b.Builder == nil || !r.appendNested(row, b, c) {
+				r.appendCell(row.Member(b), c)
+			}
 		case c.null:
 			row.Direct(b).Null()
 		default:
@@ -192,9 +193,8 @@ func (r *Reader) withPoint(text []byte) ([]byte, bool) {
 	return r.number, true
 }
 
-// appendCell writes a cell as JSON. That is a string, unless the cell is a number or boolean
-// without quotes, or an array or object and nested says that its column needs one.
-func (r *Reader) appendCell(out []byte, c cell, nested bool) []byte {
+// appendCell adds a cell to a tree. It is text, unless it is a number or boolean without quotes.
+func (r *Reader) appendCell(tree *datum.Tree, c cell) {
 	text := c.text
 	if r.cfg.DecimalComma && bytes.IndexByte(text, ',') > 0 && len(bytes.Trim(text, "-0123456789.,")) == 0 {
 		text, _ = r.withPoint(text)
@@ -203,25 +203,69 @@ func (r *Reader) appendCell(out []byte, c cell, nested bool) []byte {
 
 	switch {
 	case c.null:
-		return append(out, "null"...)
-	case len(text) == 0 || text[0] == '"' || text[0] == 'n' || text[0] <= ' ' || text[len(text)-1] <= ' ':
-	case text[0] == '[' || text[0] == '{':
-		if nested && json.Valid(text) {
-			return append(out, text...)
-		}
-	case !c.quoted && json.Valid(text):
-		return append(out, text...)
+		tree.AddWord(datum.Null, 0, 0)
+	case !c.quoted && isWord(text):
+		_, _ = r.walker.Append(tree, text) // it is valid
+	default:
+		tree.AddText(datum.Text, tree.Hold(c.text))
 	}
-	return decode.AppendQuoted(out, c.text)
 }
 
-// AppendJSON writes the line as an object.
-func (r *Reader) AppendJSON(out []byte) ([]byte, error) {
-	out = append(out, '{')
-	for i, c := range r.cells {
-		out = r.appendCell(format.AppendKey(out, []byte(r.names.List[i])), c, false)
+// isWord reports whether a text is a number or a boolean in JSON.
+func isWord(text []byte) bool {
+	if len(text) == 0 || text[len(text)-1] <= ' ' {
+		return false
 	}
-	return append(out, '}'), nil
+	return (text[0] == '-' || text[0]-'0' <= 9 || text[0] == 't' || text[0] == 'f') && json.Valid(text)
+}
+
+// appendNested gives a row a cell that is JSON or a literal of ClickHouse, and reports whether it was one.
+func (r *Reader) appendNested(row *format.Row, b *decode.Binding, c cell) bool {
+	if !c.looksNested() {
+		return false
+	}
+	tree := row.Member(b)
+	mark := tree.Mark()
+	if _, err := r.walker.Append(tree, c.text); err == nil {
+		return true
+	}
+	tree.Rewind(mark)
+	return r.appendLiteral(row.Member(b), c)
+}
+
+func (c cell) looksNested() bool { return len(c.text) > 0 && strings.IndexByte("[{(", c.text[0]) >= 0 }
+
+// appendLiteral adds a cell that is a literal of ClickHouse, and reports whether it was one.
+func (r *Reader) appendLiteral(tree *datum.Tree, c cell) bool {
+	// The server escapes the strings of a literal once, and not again for the line.
+	text := c.text
+	if c.escaped != nil {
+		text = c.escaped
+	}
+
+	mark := tree.Mark()
+	if !r.literal.append(tree, text) {
+		tree.Rewind(mark)
+		return false
+	}
+	return true
+}
+
+// Append adds the line to a tree. No column's type is known there, so a literal stays text that can be opened.
+func (r *Reader) Append(tree *datum.Tree) (datum.Node, error) {
+	line := tree.OpenRecord(r.names)
+	for i, c := range r.cells {
+		tree.SetField(i)
+		r.appendCell(tree, c)
+	}
+	tree.Close(line)
+
+	for i, c := range r.cells {
+		if literal := tree.Next(); c.looksNested() && r.appendLiteral(tree, c) {
+			tree.SetExpansion(line+1+datum.Node(i), literal)
+		}
+	}
+	return line, nil
 }
 
 // Fields is nil, as the fields have no types.

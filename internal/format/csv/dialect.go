@@ -8,4 +8,5 @@ type Dialect struct {
 	Fields       []string `mapstructure:"fields"`
 	NullText     string   `mapstructure:"null_text"`
 	DecimalComma bool     `mapstructure:"decimal_comma"`
+	Trim         bool     `mapstructure:"trim"`
 }

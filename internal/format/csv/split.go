@@ -12,7 +12,9 @@ const maxFields = 1 << 16
 
 // cell is one field of a line.
 type cell struct {
-	text         []byte
+	text []byte
+	// escaped is the text before its escapes were read, if it had any.
+	escaped      []byte
 	quoted, null bool
 }
 
@@ -24,6 +26,8 @@ type splitter struct {
 	// escapes reads \t, \n and \\ as the tab-separated dumps of databases write them.
 	escapes  bool
 	nullText string
+	// trims drops the spaces and tabs around a cell that has no quotes.
+	trims bool
 
 	rest    []byte
 	cells   []cell
@@ -65,7 +69,7 @@ func (s *splitter) next() (bool, error) {
 // spaces may stand before it.
 func (s *splitter) toQuote() bool {
 	at := 0
-	for at < min(len(s.rest), 3) && s.rest[at] == ' ' && s.delimiter != ' ' {
+	for at < len(s.rest) && (at < 3 && s.rest[at] == ' ' || s.isTrimmed(s.rest[at])) && s.rest[at] != s.delimiter {
 		at++
 	}
 	if s.quote == 0 || at == len(s.rest) || s.rest[at] != s.quote {
@@ -74,6 +78,8 @@ func (s *splitter) toQuote() bool {
 	s.rest = s.rest[at:]
 	return true
 }
+
+func (s *splitter) isTrimmed(c byte) bool { return s.trims && (c == ' ' || c == '\t') }
 
 // skipUsual passes over bytes, eight at a time, that neither end a cell nor start an escape.
 func (s *splitter) skipUsual(pos int) int {
@@ -102,10 +108,13 @@ func (s *splitter) plainCell() cell {
 	}
 
 	c := cell{text: s.rest[:end]}
+	if s.trims {
+		c.text = bytes.Trim(c.text, " \t")
+	}
 	c.null = string(c.text) == s.nullText
 	s.rest = s.rest[end:]
 	if escaped && !c.null {
-		c.text = s.unescape(c.text)
+		c.escaped, c.text = c.text, s.unescape(c.text)
 	}
 	return c
 }
@@ -151,7 +160,7 @@ func (s *splitter) quotedCell() (cell, error) {
 		}
 
 		for s.rest = rest[end+1:]; len(s.rest) > 0 && !s.endsCell(s.rest[0]); s.rest = s.rest[1:] {
-			if s.rest[0] != ' ' {
+			if s.rest[0] != ' ' && !s.isTrimmed(s.rest[0]) {
 				return cell{}, errors.New("text follows a closing quote; double a quote inside a field, and check csv.delimiter")
 			}
 		}

@@ -5,19 +5,20 @@ import (
 	"fmt"
 	"strconv"
 
+	"chsink/internal/datum"
 	"chsink/internal/format"
 	"chsink/internal/table"
 )
 
 // connectSchema is what Kafka Connect's JSON converter puts beside a payload.
 type connectSchema struct {
-	Type, Name, Field string
-	Optional          bool
-	Parameters        map[string]string
-	Fields            []*connectSchema
-	Items, Values     *connectSchema
+	Type, Name, Field   string
+	Optional            bool
+	Parameters          map[string]string
+	Fields              []*connectSchema
+	Items, Keys, Values *connectSchema
 
-	logical format.Logical
+	logical datum.Logical
 }
 
 func parseSchema(text []byte) (*connectSchema, error) {
@@ -34,15 +35,15 @@ func (s *connectSchema) complete() (err error) {
 		return nil
 	}
 
-	s.logical = format.ConnectLogical(s.Name)
-	if s.logical.Meaning == format.Decimal {
+	s.logical = datum.ConnectLogical(s.Name)
+	if s.logical.Meaning == datum.Decimal {
 		s.logical.Precision, _ = strconv.Atoi(s.Parameters["connect.decimal.precision"]) // it is optional
 		if s.logical.Scale, err = strconv.Atoi(s.Parameters["scale"]); err != nil {
 			return fmt.Errorf("the schema gives the decimal %s no scale", s.Field)
 		}
 	}
 
-	for _, inner := range append([]*connectSchema{s.Items, s.Values}, s.Fields...) {
+	for _, inner := range append([]*connectSchema{s.Items, s.Keys, s.Values}, s.Fields...) {
 		if err := inner.complete(); err != nil {
 			return err
 		}

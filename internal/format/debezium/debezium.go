@@ -5,9 +5,8 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"strconv"
 
-	"chsink/internal/decode"
+	"chsink/internal/datum"
 	"chsink/internal/format"
 	"chsink/internal/format/avro"
 	"chsink/internal/registry"
@@ -26,16 +25,16 @@ type encoding interface {
 // goroutine.
 type Reader struct {
 	values, keys encoding
-	own          format.Names // of the version and the flag
+	own          datum.Names // of the version and the flag
 
 	format.Record
 	message *source.Message
 	deleted bool
-	scalar  format.Scalar
+	scalar  datum.Scalar
 }
 
 func newReader(cfg Options, values, keys encoding) *Reader {
-	return &Reader{values: values, keys: keys, own: format.Names{List: []string{cfg.VersionColumn, cfg.DeletedColumn}}}
+	return &Reader{values: values, keys: keys, own: datum.Names{List: []string{cfg.VersionColumn, cfg.DeletedColumn}}}
 }
 
 // Each visits a change, or the delete that a tombstone stands for.
@@ -92,12 +91,11 @@ func (r *Reader) Fill(row *format.Row) error {
 		if row.Skips(&bindings[i]) {
 			continue
 		}
-		if len(row.Rest) > 0 { // it is read last, and may have a field of this name
-			row.Member(&bindings[i])
-			row.Rest = strconv.AppendInt(row.Rest, value, 10)
+		if row.HasMembers() { // those are read last, and may have a field of this name
+			row.Member(&bindings[i]).AddWord(datum.Int, 0, uint64(value))
 			continue
 		}
-		r.scalar.SetInt(value, format.Logical{})
+		r.scalar.SetInt(value, datum.Logical{})
 		if err := row.Put(&bindings[i], &r.scalar); err != nil {
 			return err
 		}
@@ -105,20 +103,23 @@ func (r *Reader) Fill(row *format.Row) error {
 	return nil
 }
 
-// AppendJSON writes the change's fields, its version and its flag as an object.
-func (r *Reader) AppendJSON(out []byte) ([]byte, error) {
-	out, err := r.Record.AppendJSON(out)
+// Append adds the change's fields, its version and its flag to a tree.
+func (r *Reader) Append(tree *datum.Tree) (datum.Node, error) {
+	row, err := r.Record.Append(tree)
 	if err != nil {
-		return out, err
+		return datum.None, err
 	}
 
-	out = out[:len(out)-1] // opens the object again
 	for i, value := range [...]int64{r.version(), r.flag()} {
-		out = format.AppendKey(out, []byte(r.own.List[i]))
-		out = strconv.AppendInt(out, value, 10)
+		tree.SetName(r.own.List[i])
+		tree.AddWord(datum.Int, 0, uint64(value))
 	}
-	return append(out, '}'), nil
+	tree.Close(row)
+	return row, nil
 }
+
+// IsPartial reports whether the change is a delete, which may have nothing but its key.
+func (r *Reader) IsPartial() bool { return r.deleted }
 
 // Fields lists the fields of the row, the version and the flag.
 func (r *Reader) Fields() []format.Field {
@@ -128,18 +129,17 @@ func (r *Reader) Fields() []format.Field {
 // KeyFields names the primary key of the current change. Call it last, as it can outdate the record.
 func (r *Reader) KeyFields() (names []string, err error) {
 	key, err := r.keys.key(r.message)
-	var object []byte
+	var tree datum.Tree
+	var object datum.Node
 	if err == nil {
-		object, err = key.AppendJSON(nil)
-	}
-	if err == nil {
-		err = new(decode.Walker).Members(object, func(name, _ []byte) error {
-			names = append(names, string(name))
-			return nil
-		})
+		object, err = key.Append(&tree)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("a new table is ordered by the message's key, unless schema.order_by is set: %w", err)
+	}
+
+	for member := object + 1; member < tree.End(object); member = tree.End(member) {
+		names = append(names, string(tree.Key(object, member)))
 	}
 	return names, nil
 }

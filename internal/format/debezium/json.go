@@ -9,6 +9,7 @@ import (
 	"strconv"
 
 	"chsink/internal/column"
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/registry"
@@ -23,7 +24,7 @@ type Unframe func(*source.Message, registry.Part) ([]byte, error)
 // NewJSON reads events with or without their schema beside them.
 func NewJSON(cfg Options, unframe Unframe) *Reader {
 	events := func() *jsonEvents {
-		return &jsonEvents{unframe: unframe, textDecimals: cfg.Decimals == "text", schemas: map[string]*connectSchema{}, names: &format.Names{}}
+		return &jsonEvents{unframe: unframe, textDecimals: cfg.Decimals == "text", guesses: true, schemas: map[string]*connectSchema{}, names: &datum.Names{}}
 	}
 	return newReader(cfg, events(), events())
 }
@@ -32,15 +33,17 @@ func NewJSON(cfg Options, unframe Unframe) *Reader {
 type jsonEvents struct {
 	unframe      Unframe
 	textDecimals bool
-	schemas      map[string]*connectSchema // by their text
-	walker       decode.Walker
+	// guesses says that values without a schema are taken to be encoded as Debezium does.
+	guesses bool
+	schemas map[string]*connectSchema // by their text
+	walker  decode.Walker
 
 	schema  *connectSchema // of the row, or nil
-	names   *format.Names
+	names   *datum.Names
 	members []*connectSchema // for each name
 	values  [][]byte
 
-	scalar format.Scalar
+	scalar datum.Scalar
 	binary []byte
 }
 
@@ -138,7 +141,7 @@ func (j *jsonEvents) open(object []byte, schema *connectSchema) error {
 
 	if fresh || len(known) != len(j.values) {
 		j.schema = schema
-		j.names = &format.Names{List: known[:len(j.values)]}
+		j.names = &datum.Names{List: known[:len(j.values)]}
 		j.members = nil
 		for _, name := range j.names.List {
 			j.members = append(j.members, schema.member(name))
@@ -158,7 +161,7 @@ func (j *jsonEvents) Fill(row *format.Row) error {
 		}
 
 		var err error
-		if schema == nil && b.Builder != nil {
+		if schema == nil && b.Builder != nil && j.guesses {
 			if schema, err = j.guess(value, b.Builder.Type, row.Plan().Columns[b.Column].Scale); err != nil {
 				return row.Blame(b, err)
 			}
@@ -171,9 +174,12 @@ func (j *jsonEvents) Fill(row *format.Row) error {
 			if err := row.Put(b, &j.scalar); err != nil {
 				return err
 			}
+		case b.Builder != nil && (schema == nil || value[0] != '[' && value[0] != '{'):
+			if err := row.PutJSON(b, value); err != nil {
+				return err
+			}
 		default:
-			row.Member(b)
-			row.Rest, err = j.appendValue(row.Rest, value, schema)
+			err = j.appendValue(row.Member(b), value, schema)
 		}
 		if err != nil {
 			return fmt.Errorf("field %s: %w", b.Name, err)
@@ -182,12 +188,16 @@ func (j *jsonEvents) Fill(row *format.Row) error {
 	return nil
 }
 
-func (j *jsonEvents) AppendJSON(out []byte) (_ []byte, err error) {
-	out = append(out, '{')
-	for i := 0; i < len(j.values) && err == nil; i++ {
-		out, err = j.appendValue(format.AppendKey(out, []byte(j.names.List[i])), j.values[i], j.members[i])
+func (j *jsonEvents) Append(tree *datum.Tree) (datum.Node, error) {
+	row := tree.OpenRecord(j.names)
+	for i, value := range j.values {
+		tree.SetField(i)
+		if err := j.appendValue(tree, value, j.members[i]); err != nil {
+			return datum.None, fmt.Errorf("field %s: %w", j.names.List[i], err)
+		}
 	}
-	return append(out, '}'), err
+	tree.Close(row)
+	return row, nil
 }
 
 // guess makes up the schema of a value from its column's type, as far as that is safe. It
@@ -208,9 +218,9 @@ func (j *jsonEvents) guess(value []byte, t *column.Type, scale *int) (*connectSc
 	switch {
 	case len(value) == 0:
 	case scale != nil:
-		return schemaMeaning(format.Decimal, *scale), nil
+		return schemaMeaning(datum.Decimal, *scale), nil
 	case t.Kind.Numeric() && value[0] == '{':
-		return schemaMeaning(format.ScaledDecimal, 0), nil
+		return schemaMeaning(datum.ScaledDecimal, 0), nil
 	case t.Kind.Numeric() && value[0] == '"' && !j.textDecimals:
 		if err := j.decodeBinary(value); err == nil && len(j.binary) > 0 {
 			return nil, errors.New("it looks like a binary decimal, and no schema has its scale; give the column a scale, or set debezium.decimals: text")
@@ -227,20 +237,20 @@ func (j *jsonEvents) guess(value []byte, t *column.Type, scale *int) (*connectSc
 func guessUnit(n int64, t *column.Type) (*connectSchema, error) {
 	switch size := max(n, -n); {
 	case t.Kind == column.Date:
-		return schemaMeaning(format.Days, 0), nil
+		return schemaMeaning(datum.Days, 0), nil
 	// Between these ranges lie both the year 9999 in one unit, and the 1970s in the next.
 	case size < 1e13:
-		return schemaMeaning(format.Timestamp, 3), nil
+		return schemaMeaning(datum.Timestamp, 3), nil
 	case size > 2.6e14 && size < 1e16:
-		return schemaMeaning(format.Timestamp, 6), nil
+		return schemaMeaning(datum.Timestamp, 6), nil
 	case size > 2.6e17:
-		return schemaMeaning(format.Timestamp, 9), nil
+		return schemaMeaning(datum.Timestamp, 9), nil
 	}
 	return nil, fmt.Errorf("%d could be in more than one unit, and no schema says which; give the column a unit", n)
 }
 
-func schemaMeaning(m format.Meaning, scale int) *connectSchema {
-	return &connectSchema{logical: format.Logical{Meaning: m, Scale: scale}}
+func schemaMeaning(m datum.Meaning, scale int) *connectSchema {
+	return &connectSchema{logical: datum.Logical{Meaning: m, Scale: scale}}
 }
 
 // decodeBinary reads a string of base64 into j.binary.
@@ -256,16 +266,16 @@ func (j *jsonEvents) convert(value []byte, s *connectSchema) (bool, error) {
 		return false, nil
 	}
 	switch meaning := s.logical.Meaning; {
-	case value[0] == '"' && (meaning == format.Decimal || s.Type == "bytes"):
+	case value[0] == '"' && (meaning == datum.Decimal || s.Type == "bytes"):
 		if err := j.decodeBinary(value); err != nil {
 			return false, fmt.Errorf("%s is not base64", column.Excerpt(j.walker.Text(value)))
 		}
-		if meaning == format.Decimal {
+		if meaning == datum.Decimal {
 			return true, j.scalar.SetDecimal(j.binary, int64(s.logical.Scale))
 		}
-		j.scalar.Kind, j.scalar.Bytes = format.Text, j.binary
+		j.scalar.Kind, j.scalar.Bytes = datum.Binary, j.binary
 		return true, nil
-	case value[0] == '{' && meaning == format.ScaledDecimal:
+	case value[0] == '{' && meaning == datum.ScaledDecimal:
 		var parts struct {
 			Scale int64
 			Value []byte
@@ -274,7 +284,7 @@ func (j *jsonEvents) convert(value []byte, s *connectSchema) (bool, error) {
 			return false, err
 		}
 		return true, j.scalar.SetDecimal(parts.Value, parts.Scale)
-	case meaning == format.Days || meaning == format.TimeOfDay || meaning == format.Timestamp:
+	case meaning == datum.Days || meaning == datum.TimeOfDay || meaning == datum.Timestamp:
 		n, err := strconv.ParseInt(string(value), 10, 64)
 		j.scalar.SetInt(n, s.logical)
 		return err == nil, nil
@@ -282,26 +292,39 @@ func (j *jsonEvents) convert(value []byte, s *connectSchema) (bool, error) {
 	return false, nil
 }
 
-// appendValue writes a value as plain JSON, with all within it converted.
-func (j *jsonEvents) appendValue(out, value []byte, s *connectSchema) ([]byte, error) {
+// appendValue adds a value to a tree, with all within it converted.
+func (j *jsonEvents) appendValue(tree *datum.Tree, value []byte, s *connectSchema) error {
 	converted, err := j.convert(value, s)
 	switch {
-	case converted || err != nil:
-		return j.scalar.AppendJSON(out), err
+	case err != nil:
+		return err
+	case converted:
+		tree.Add(&j.scalar)
+		return tree.Check(0)
 	case s != nil && s.Items != nil && value[0] == '[':
-		out = append(out, '[')
-		err = new(decode.Walker).Elements(value, func(item []byte) (err error) {
-			out, err = j.appendValue(format.Separate(out), item, s.Items)
-			return err
-		})
-		return append(out, ']'), err
+		defer tree.Close(tree.Open(datum.Array))
+		return new(decode.Walker).Elements(value, func(item []byte) error { return j.appendValue(tree, item, s.Items) })
+	case s != nil && s.Keys != nil && value[0] == '[': // a map whose keys are no strings
+		defer tree.Close(tree.Open(datum.Array))
+		return new(decode.Walker).Elements(value, func(entry []byte) error { return j.appendEntry(tree, entry, s) })
 	case s != nil && value[0] == '{':
-		out = append(out, '{')
-		err = new(decode.Walker).Members(value, func(name, member []byte) (err error) {
-			out, err = j.appendValue(format.AppendKey(out, name), member, s.member(string(name)))
-			return err
+		defer tree.Close(tree.Open(datum.Object))
+		return new(decode.Walker).Members(value, func(name, member []byte) error {
+			tree.SetKey(tree.Hold(name))
+			return j.appendValue(tree, member, s.member(string(name)))
 		})
-		return append(out, '}'), err
 	}
-	return append(out, value...), nil
+	_, err = j.walker.Append(tree, value)
+	return err
+}
+
+// appendEntry adds an array of a key and its value.
+func (j *jsonEvents) appendEntry(tree *datum.Tree, entry []byte, s *connectSchema) error {
+	defer tree.Close(tree.Open(datum.Array))
+	part := s.Keys
+	return new(decode.Walker).Elements(entry, func(value []byte) error {
+		err := j.appendValue(tree, value, part)
+		part = s.Values
+		return err
+	})
 }

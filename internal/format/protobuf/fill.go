@@ -1,8 +1,6 @@
 package protobuf
 
 import (
-	"errors"
-
 	"chsink/internal/decode"
 	"chsink/internal/format"
 )
@@ -16,26 +14,22 @@ func (r *Reader) Fill(row *format.Row) error {
 	bindings := row.Bindings(&r.current.names)
 
 	r.pause = max(r.pause-1, 0)
-	if r.pause == 0 {
-		unknown := row.Unknown
+	if r.pause == 0 && row.OfMessage() == 0 { // a restart would drop the earlier records' rows
+		unknown := row.Unknown()
 		if r.fillInOrder(row, bindings) {
+			r.fillCases(row, r.frameAt(0))
 			return nil
 		}
 
-		row.Restart() // a message has only this record
-		row.Unknown = unknown
+		row.Restart()
+		row.SetUnknown(unknown)
 		r.pause = pauseAfterDisorder
 	}
 
-	fr, err := r.scan(r.current, r.data, 0)
-	if err != nil {
-		return err
+	fr, err := r.scanRecord()
+	if err == nil {
+		err = row.NoteUnnamed(fr.unknown)
 	}
-	row.Unknown += fr.unknown
-	if fr.unknown > 0 && row.Plan().RefusesUnknown() {
-		return errors.New("the message has a field that its schema does not name, and unknown_fields is dead_letter")
-	}
-
 	for i := 0; i < len(bindings) && err == nil; {
 		f := r.current.fields[i]
 		if !f.absentFrom(fr) {
@@ -49,7 +43,26 @@ func (r *Reader) Fill(row *format.Row) error {
 		}
 		row.Absent(bindings[f.index:i])
 	}
+	if err == nil {
+		r.fillCases(row, fr)
+	}
 	return err
+}
+
+// fillCases tells each column that is named like a oneof which of its members is set.
+func (r *Reader) fillCases(row *format.Row, fr *frame) {
+	m := r.current
+	if len(m.oneofs) == 0 {
+		return
+	}
+	bindings := row.Bindings(&m.cases)
+	for i, members := range m.oneofs {
+		if b := &bindings[i]; !b.Unknown && r.readCase(fr, m, members) {
+			tree := row.Member(b)
+			tree.SetDerived()
+			tree.Add(&r.scalar)
+		}
+	}
 }
 
 // fillField gives a row one field that the frame has located, or the default of one that is not optional.
@@ -61,16 +74,18 @@ func (r *Reader) fillField(row *format.Row, b *decode.Binding, fr *frame, f *fie
 			err = row.Put(b, &r.scalar)
 		}
 	case f.scalar() && format.TakesList(b):
-		defer row.Direct(b).Close()
-		return fr.each(f, func(o value) error {
+		row.Direct(b)
+		err = fr.each(f, func(o value) error {
 			if err := r.read(f, o); err != nil {
 				return err
 			}
 			return row.PutElement(b, &r.scalar)
 		})
+		if err == nil {
+			err = row.CloseList(b)
+		}
 	default:
-		row.Member(b)
-		row.Rest, err = r.appendField(row.Rest, fr, f, 1)
+		err = r.appendField(row.Member(b), fr, f, 1)
 	}
 	return err
 }

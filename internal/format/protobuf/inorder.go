@@ -108,14 +108,16 @@ func (r *Reader) next(f *field, pos int) int {
 // takeList gives a row the elements that come next, each behind a short tag. It returns the
 // position behind them, or -1.
 func (r *Reader) takeList(row *format.Row, b *decode.Binding, f *field, pos int) int {
-	list := row.Direct(b)
+	row.Direct(b)
 	for f.tag.at(r.data, pos) {
 		pos = r.next(f, pos)
 		if pos < 0 || row.PutElement(b, &r.scalar) != nil {
 			return -1
 		}
 	}
-	list.Close()
+	if row.CloseList(b) != nil {
+		return -1
+	}
 	return pos
 }
 

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/descriptorpb"
 
+	"chsink/internal/datum"
 	"chsink/internal/format"
 	"chsink/internal/registry"
 	"chsink/internal/table"
@@ -29,8 +30,11 @@ type Schema struct {
 
 type message struct {
 	name   protoreflect.FullName
-	names  format.Names
+	names  datum.Names
 	fields []*field
+	// oneofs has the members of each oneof, and cases their names.
+	oneofs [][]*field
+	cases  datum.Names
 	// low finds the usual numbers without a map.
 	low    [64]*field
 	high   map[protowire.Number]*field
@@ -52,6 +56,7 @@ type field struct {
 	number protowire.Number
 	kind   protoreflect.Kind
 	wire   protowire.Type
+	width  uint8 // of a whole number
 	tag    shortTag
 	// rivals are the other fields of its oneof.
 	rivals []int
@@ -64,7 +69,7 @@ type field struct {
 	message      *message
 	labels       map[int64][]byte
 	// fallback is the value of an absent field that has one.
-	fallback format.Scalar
+	fallback datum.Scalar
 }
 
 // Compile parses a schema from a registry.
@@ -170,6 +175,8 @@ func (s *Schema) compile(d protoreflect.MessageDescriptor) *message {
 		}
 	}
 
+	m.addOneofs(d.Oneofs())
+
 	next := len(m.fields)
 	for _, f := range slices.Backward(m.fields) {
 		if !f.optional {
@@ -183,10 +190,32 @@ func (s *Schema) compile(d protoreflect.MessageDescriptor) *message {
 	return m
 }
 
+func (m *message) addOneofs(oneofs protoreflect.OneofDescriptors) {
+	for i := range oneofs.Len() {
+		oneof := oneofs.Get(i)
+		isTaken := slices.ContainsFunc(m.names.List, func(name string) bool { return strings.EqualFold(name, string(oneof.Name())) })
+		if oneof.IsSynthetic() || isTaken {
+			continue
+		}
+
+		var members []*field
+		for j := range oneof.Fields().Len() {
+			members = append(members, m.fields[oneof.Fields().Get(j).Index()])
+		}
+		m.oneofs = append(m.oneofs, members)
+		m.cases.List = append(m.cases.List, string(oneof.Name()))
+	}
+}
+
 func (s *Schema) compileField(d protoreflect.FieldDescriptor) *field {
 	f := &field{
 		index: d.Index(), number: d.Number(), kind: d.Kind(), wire: wireTypeOf(d.Kind()),
 		list: d.IsList(), isMap: d.IsMap(), optional: d.HasPresence() && !d.HasDefault(),
+	}
+
+	f.width = 8
+	if strings.HasSuffix(f.kind.String(), "32") {
+		f.width = 4
 	}
 
 	if oneof := d.ContainingOneof(); oneof != nil {

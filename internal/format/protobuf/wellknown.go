@@ -2,11 +2,11 @@ package protobuf
 
 import (
 	"errors"
-	"fmt"
+	"math"
 	"strings"
 	"time"
 
-	"chsink/internal/format"
+	"chsink/internal/datum"
 )
 
 // special says what a well-known message stands for.
@@ -83,7 +83,7 @@ func (r *Reader) readSpecial(m *message, data []byte) error {
 		return err
 	}
 
-	part := func(i int) int64 { return int64(int32(fr.single(m.fields[i]).word)) }
+	part := func(i int) int64 { return int64(fr.single(m.fields[i]).word) }
 	first := fr.single(m.fields[0])
 	switch seconds := int64(first.word); m.special {
 	case wrapper, textDecimal:
@@ -94,24 +94,24 @@ func (r *Reader) readSpecial(m *message, data []byte) error {
 		if part(1) < 0 || part(1) >= 1e9 || seconds < -62135596800 || seconds > 253402300799 {
 			return errors.New("a Timestamp is outside the years 1 to 9999, or its nanos are no part of a second")
 		}
-		s.Kind, s.Time = format.Instant, time.Unix(seconds, part(1))
+		s.Kind, s.Time = datum.Instant, time.Unix(seconds, part(1))
 		s.Int = s.Time.UnixMilli()
 	case duration:
-		nanos, sign := part(1), ""
-		if seconds < 0 || nanos < 0 {
-			sign = "-"
-			seconds, nanos = -seconds, -nanos
-		}
-		if seconds < 0 || nanos < 0 || nanos >= 1e9 {
+		nanos := part(1)
+		if seconds < 0 && nanos > 0 || seconds > 0 && nanos < 0 || nanos >= 1e9 || nanos <= -1e9 || seconds == math.MinInt64 {
 			return errors.New("a Duration has parts of different signs, or its nanos are no part of a second")
 		}
-		r.text = fmt.Appendf(r.text[:0], "%s%d.%09d", sign, seconds, nanos)
-		s.Kind, s.Bytes = format.Number, r.text
+		s.SetDuration(seconds, nanos)
 	case date:
-		r.text = fmt.Appendf(r.text[:0], "%04d-%02d-%02d", part(0), part(1), part(2))
-		s.Kind, s.Bytes = format.Text, r.text
+		r.text = datum.AppendPadded(r.text[:0], part(0), 4)
+		r.text = datum.AppendPadded(append(r.text, '-'), part(1), 2)
+		r.text = datum.AppendPadded(append(r.text, '-'), part(2), 2)
+		s.Kind, s.Bytes = datum.Text, r.text
 	default: // timeOfDay
-		s.SetInt(((part(0)*60+part(1))*60+part(2))*1e9+part(3), format.Logical{Meaning: format.TimeOfDay, Scale: 9})
+		if uint64(part(0)) > 24 || uint64(part(1)) > 59 || uint64(part(2)) > 60 || uint64(part(3)) >= 1e9 {
+			return errors.New("a TimeOfDay has a part that is out of its range")
+		}
+		s.SetInt(((part(0)*60+part(1))*60+part(2))*1e9+part(3), datum.Logical{Meaning: datum.TimeOfDay, Scale: 9})
 	}
 	return nil
 }

@@ -6,10 +6,10 @@ import (
 	"math"
 	"slices"
 
+	"chsink/internal/datum"
+
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/reflect/protoreflect"
-
-	"chsink/internal/format"
 )
 
 // maxOccurrences bounds the fields of one message on the wire, which each take memory.
@@ -146,6 +146,9 @@ func consume(number protowire.Number, wire protowire.Type, data []byte, pos int)
 	return word, pos + width
 }
 
+// isForeign reports whether the message has fields, but none that its schema knows.
+func (fr *frame) isForeign() bool { return fr.unknown > 0 && len(fr.occurrences) == 0 }
+
 func (fr *frame) has(f *field) bool { return fr.ends[f.index][0] != 0 }
 
 // value returns the value of occurrence number at, counted from 1.
@@ -200,34 +203,32 @@ func (fr *frame) each(f *field, visit func(value) error) (err error) {
 	return err
 }
 
-// set reads a value that is no message.
-func (f *field) set(s *format.Scalar, o value) {
-	s.Kind, s.Int = format.Int, int64(o.word)
+// set reads a value that is no message. A number is kept whole, even if it is wider than its schema
+// says: producers may widen a field, and the libraries would cut it.
+func (f *field) set(s *datum.Scalar, o value) {
+	s.Kind, s.Int, s.Width = datum.Int, int64(o.word), f.width
 
 	switch f.kind {
-	case protoreflect.StringKind, protoreflect.BytesKind:
-		s.Kind, s.Bytes = format.Text, o.bytes
-	case protoreflect.Int32Kind, protoreflect.Sfixed32Kind:
+	case protoreflect.StringKind:
+		s.Kind, s.Bytes = datum.Text, o.bytes
+	case protoreflect.BytesKind:
+		s.Kind, s.Bytes = datum.Binary, o.bytes
+	case protoreflect.Sfixed32Kind:
 		s.Int = int64(int32(o.word))
-	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind:
-		s.Int = int64(uint32(o.word))
-	case protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
-		s.Kind = format.Uint
-	case protoreflect.Sint32Kind:
-		s.Int = protowire.DecodeZigZag(o.word & math.MaxUint32)
-	case protoreflect.Sint64Kind:
+	case protoreflect.Uint32Kind, protoreflect.Fixed32Kind, protoreflect.Uint64Kind, protoreflect.Fixed64Kind:
+		s.Kind = datum.Uint
+	case protoreflect.Sint32Kind, protoreflect.Sint64Kind:
 		s.Int = protowire.DecodeZigZag(o.word)
 	case protoreflect.BoolKind:
-		s.Kind = format.Bool
+		s.Kind = datum.Bool
 	case protoreflect.FloatKind:
-		s.Kind, s.Float = format.Float32, float64(math.Float32frombits(uint32(o.word)))
+		s.Kind, s.Float = datum.Float32, float64(math.Float32frombits(uint32(o.word)))
 	case protoreflect.DoubleKind:
-		s.Kind, s.Float = format.Float64, math.Float64frombits(o.word)
+		s.Kind, s.Float = datum.Float64, math.Float64frombits(o.word)
 	case protoreflect.EnumKind:
-		// A number that the schema does not name stays a number.
-		s.Int = int64(int32(o.word))
+		s.Kind = datum.Unnamed
 		if label := f.labels[s.Int]; label != nil {
-			s.Kind, s.Bytes = format.Labelled, label
+			s.Kind, s.Bytes = datum.Labelled, label
 		}
 	default:
 	}

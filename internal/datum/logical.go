@@ -1,6 +1,7 @@
-package format
+package datum
 
 import (
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"math/big"
@@ -90,7 +91,7 @@ func (l Logical) Type(plain string) string {
 
 // SetInt sets a whole number, and the time or text that its meaning makes of it.
 func (s *Scalar) SetInt(n int64, l Logical) {
-	s.Kind, s.Int = Int, n
+	s.Kind, s.Int, s.Width = Int, n, 0
 	if l.Meaning == Plain {
 		return
 	}
@@ -108,11 +109,14 @@ func (s *Scalar) SetInt(n int64, l Logical) {
 	case TimeOfDay:
 		// MySQL's times reach from -838 to 838 hours.
 		text := s.own[:0]
+		s.Time = time.Unix(seconds, nanos)
 		if n < 0 {
 			text = append(text, '-')
 			seconds, nanos = -seconds, -nanos
 		}
-		s.label(time.Unix(seconds%3600, nanos).UTC().AppendFormat(fmt.Appendf(text, "%02d", seconds/3600), ":04:05.999999999"))
+		text = AppendPadded(text, seconds/3600, 2)
+		s.label(time.Unix(seconds%3600, nanos).UTC().AppendFormat(text, ":04:05.999999999"))
+		s.Kind = Clock
 	default:
 	}
 }
@@ -125,8 +129,32 @@ func (s *Scalar) label(text []byte) {
 
 // SetUUID sets the text of a UUID from its 16 bytes.
 func (s *Scalar) SetUUID(b []byte) {
-	s.own = fmt.Appendf(s.own[:0], "%x-%x-%x-%x-%x", b[:4], b[4:6], b[6:8], b[8:10], b[10:])
+	s.own = hex.AppendEncode(s.own[:0], b[:4])
+	for _, group := range [...][]byte{b[4:6], b[6:8], b[8:10], b[10:]} {
+		s.own = hex.AppendEncode(append(s.own, '-'), group)
+	}
 	s.Kind, s.Bytes = Text, s.own
+}
+
+// SetDuration sets a number of seconds from its two parts, which must not differ in sign.
+func (s *Scalar) SetDuration(seconds, nanos int64) {
+	s.Kind, s.Int, s.Nanos = Duration, seconds, int32(nanos)
+
+	s.own = s.own[:0]
+	if seconds < 0 || nanos < 0 {
+		s.own = append(s.own, '-')
+		seconds, nanos = -seconds, -nanos
+	}
+	s.own = AppendPadded(append(strconv.AppendInt(s.own, seconds, 10), '.'), nanos, 9)
+	s.Bytes = s.own
+}
+
+// AppendPadded writes a number with zeros in front, up to that many digits. fmt would allocate.
+func AppendPadded(out []byte, n int64, digits int) []byte {
+	for ; digits > 1 && n >= 0 && n < column.Pow10(digits-1); digits-- {
+		out = append(out, '0')
+	}
+	return strconv.AppendInt(out, n, 10)
 }
 
 // SetDecimal sets a number from its digits in two's complement, the highest byte first. The
@@ -183,16 +211,4 @@ func appendScaled(out, digits []byte, scale int64) []byte {
 		}
 		return append(out, digits...)
 	}
-}
-
-// Nullable makes a type Nullable, if ClickHouse allows that.
-func Nullable(typ string) string {
-	t, err := column.Parse(typ, column.TimeOptions{})
-	switch {
-	case err != nil || !t.Scalar() || t.Nullable:
-		return typ
-	case t.LowCardinality:
-		return "LowCardinality(Nullable(" + t.String() + "))"
-	}
-	return "Nullable(" + typ + ")"
 }

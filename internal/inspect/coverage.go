@@ -1,0 +1,65 @@
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"chsink/internal/schema"
+	"chsink/internal/status"
+	"chsink/internal/table"
+	"chsink/source"
+)
+
+const (
+	// checkPerTopic is about how many of a topic's newest messages a check tries.
+	checkPerTopic = 100
+	// samplingLimit bounds the wait for them.
+	samplingLimit = 15 * time.Second
+)
+
+// samplesToCheck is empty if the mapping's messages cannot be had, which the checks of its topics have told.
+func (c checker) samplesToCheck(ctx context.Context, topics []string) []Sample {
+	m := c.mapping
+	if _, canSample := m.Source.(source.Sampler); !canSample || m.Transcoder.Options().Handler != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, samplingLimit)
+	defer cancel()
+	samples, _ := m.samples(ctx, nil, topics, checkPerTopic)
+	return samples
+}
+
+// checkMessages decodes the samples that are meant for a table, and warns of what they leave empty.
+func (c checker) checkMessages(ctx context.Context, own table.Name, version *schema.Version, samples []Sample) {
+	samples = slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return c.mapping.Config.TableFor(s.Partition.Topic) != own })
+	decoder, err := version.Plans.NewDecoder()
+	if len(samples) == 0 || err != nil {
+		return
+	}
+
+	decoder.NameAllUnknownFields()
+	content, err := decoder.Decode(ctx, messagesOf(samples), nil)
+	if err != nil {
+		c.report(Finding{Level: Unverified, Text: "messages: " + err.Error()})
+		return
+	}
+
+	tally := content.Tally
+	summary := Finding{Level: OK, Text: fmt.Sprintf("messages: the newest %d give %d row(s) and %d dead letter(s)", tally.Messages, tally.Rows, tally.DeadLetters)}
+	switch {
+	case tally.Rows == 0 && tally.DeadLetters > 0:
+		summary.Level = Warning
+		summary.Text += "; the first: " + tally.First.Cause.Error()
+	case tally.Rows == 0 && tally.Filtered > 0 && len(c.mapping.Config.Unnest) > 0:
+		summary.Level = Warning
+		summary.Text += fmt.Sprintf("; none has an element at %s, or the filter drops them all", c.mapping.Config.Unnest)
+	}
+	c.report(summary)
+
+	unfilled, _ := version.Plans.Coverage().Unfilled(status.MostUnfilled)
+	for _, column := range unfilled {
+		c.report(Finding{Level: Warning, Text: column.String()})
+	}
+}

@@ -1,0 +1,165 @@
+package transcode
+
+import (
+	"slices"
+
+	"chsink/internal/datum"
+	"chsink/internal/decode"
+	"chsink/internal/format"
+	"chsink/internal/registry"
+	"chsink/source"
+)
+
+// dispatcher takes the records of a message to the tables, by the quickest way that the mapping
+// allows. It belongs to one Decoder.
+//
+// A record goes straight to the columns unless something has to look at it first: unnest, exclude,
+// or a condition on its fields. It is then put into the tree whole, and each table reads that.
+type dispatcher struct {
+	transcoder *Transcoder
+	tables     []*format.Row
+	router     *router // nil without a filter or routes
+	tree       *datum.Tree
+	splitter   *decode.Splitter
+	// isWhole says that records go through the tree.
+	isWhole bool
+
+	// record is the latest of the current message, or nil if the format has no records.
+	record format.Record
+	// appendScope is bound once, not for each record.
+	appendScope func(*decode.Scope) error
+}
+
+// Some records have more to say.
+type (
+	// partialRecord may lack fields by design.
+	partialRecord interface{ IsPartial() bool }
+	// numberedRecord may have fields that its schema does not name. Their number is known after Append.
+	numberedRecord interface{ UnnamedFields() int }
+)
+
+func newDispatcher(t *Transcoder, tables []*format.Row, tree *datum.Tree) *dispatcher {
+	d := &dispatcher{transcoder: t, tables: tables, tree: tree, router: newRouter(t, tree)}
+	d.splitter = decode.NewSplitter(tree, t.options.Unnest, t.options.Exclude)
+	d.isWhole = d.plansNeedWholeRecords() || d.router != nil && d.router.needsFields()
+	d.appendScope = d.giveScope
+	return d
+}
+
+func (d *dispatcher) plansNeedWholeRecords() bool {
+	return slices.ContainsFunc(d.tables, func(row *format.Row) bool { return row.Plan().NeedsWholeRecord() })
+}
+
+// begin starts a message, or with nil lets go of the last.
+func (d *dispatcher) begin(m *source.Message) {
+	d.record = nil
+	if d.router != nil {
+		d.router.begin(m)
+	}
+}
+
+// reader returns the function that appends the rows of a message.
+func (d *dispatcher) reader() func(*source.Message) error {
+	t := d.transcoder
+	if t.newKeyReader != nil {
+		readKey := t.newKeyReader()
+		for _, row := range d.tables {
+			row.FramedKey = readKey
+		}
+	}
+
+	if t.newReader == nil {
+		return d.jsonReader()
+	}
+	reader, appendRecord := t.newReader(d.tables[0].Plan()), d.giveRecord
+	return func(m *source.Message) error { return reader.Each(m, appendRecord) }
+}
+
+// jsonReader reads JSON that is in no envelope.
+func (d *dispatcher) jsonReader() func(*source.Message) error {
+	read := d.tables[0].JSON
+	if !d.readsJSONInOnePass() {
+		walker := &decode.Walker{}
+		split := func(record datum.Node) error { return d.splitter.Each(record, d.appendScope) }
+		read = func(text []byte) error { return walker.Records(text, d.tree, split) }
+	}
+
+	if d.transcoder.options.Registry == nil {
+		return func(m *source.Message) error { return read(m.Value) }
+	}
+	schemas := d.transcoder.jsonSchemas.Finder()
+	return func(m *source.Message) error {
+		text, err := schemas.Strip(m, registry.Value)
+		if err != nil {
+			return err
+		}
+		return read(text)
+	}
+}
+
+// readsJSONInOnePass reports whether one table takes the records as they are, and gives it any filter.
+func (d *dispatcher) readsJSONInOnePass() bool {
+	if d.plansNeedWholeRecords() || len(d.transcoder.conditions) > 0 {
+		return false
+	}
+	return d.router == nil || d.tables[0].SetGate(d.router.scope.Fields(), d.router.passes)
+}
+
+// giveRecord gives a record to the tables that take it.
+func (d *dispatcher) giveRecord(record format.Record) error {
+	d.record = record
+	if partial, ok := record.(partialRecord); ok {
+		for _, row := range d.tables {
+			row.Partial = partial.IsPartial()
+		}
+	}
+
+	switch {
+	case d.isWhole:
+		return d.giveWhole(record)
+	case d.router == nil:
+		return d.tables[0].Append(record)
+	}
+	return d.eachTaker(func(row *format.Row) error { return row.Append(record) })
+}
+
+func (d *dispatcher) giveWhole(record format.Record) error {
+	d.tree.Rewind(datum.Mark{})
+	n, err := record.Append(d.tree)
+	if numbered, ok := record.(numberedRecord); ok && err == nil {
+		err = d.tables[0].NoteUnnamed(numbered.UnnamedFields())
+	}
+	if err != nil {
+		return err
+	}
+	return d.splitter.Each(n, d.appendScope)
+}
+
+// giveScope gives a record or an element to the tables that take it.
+func (d *dispatcher) giveScope(scope *decode.Scope) error {
+	if d.router == nil {
+		return d.tables[0].FromScope(scope)
+	}
+	d.router.look(d.splitter)
+	return d.eachTaker(func(row *format.Row) error { return row.FromScope(scope) })
+}
+
+func (d *dispatcher) eachTaker(give func(*format.Row) error) error {
+	takers, err := d.router.route()
+	if err != nil {
+		return err
+	}
+	for i, row := range d.tables {
+		if !takers[i] {
+			continue
+		}
+		err := give(row)
+		if err != nil && i > 0 {
+			return decode.Within("for "+row.Plan().Table.Name.String(), err)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

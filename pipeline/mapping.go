@@ -78,7 +78,7 @@ func checkCapabilities(c *config.Mapping, g *group, hasHandler bool) error {
 	_, canPublish := g.source.(source.Publisher)
 	_, canRecord := g.source.(source.Recorder)
 	needsFormat := c.Filter != "" || len(c.Routes) > 0 || c.Envelope != "" || c.Schema.Create || c.Schema.AddColumns || c.UnknownFields != "" ||
-		len(c.Unnest) > 0 || len(c.Exclude) > 0
+		c.Schema.Widens() || len(c.Unnest) > 0 || len(c.Exclude) > 0
 
 	switch {
 	case c.DeadLetters.Topic != "" && !canPublish:

@@ -93,6 +93,10 @@ func (p previewPrinter) WouldWait(sample inspect.Sample, cause error) {
 
 func (p previewPrinter) Untried(why error) { fmt.Fprintf(p.out, "not tried: %v\n", why) }
 
+func (p previewPrinter) WouldWiden(in table.Name, old, wider table.Column) {
+	fmt.Fprintf(p.out, "would widen %s of %s from %s to %s, unless a key, an expression or a view uses it\n", old.Name, in, old.Type, wider.Type)
+}
+
 func (p previewPrinter) Unfilled(column status.UnfilledColumn) {
 	fmt.Fprintf(p.out, "warning: %v\n", column)
 }

@@ -19,7 +19,7 @@ import (
 
 const (
 	// columnHash hashes a row of system.columns. A table's version is the XOR of its columns' hashes.
-	columnHash = "sipHash64(position, name, type, default_kind, default_expression, timezone())"
+	columnHash = "sipHash64(position, name, type, default_kind, default_expression, timezone(), comment)"
 	// allYears is two expressions for table.AllYears. A server that does not hold the year gives its last one.
 	allYears = "toBool(toInt32(toDate32('9000-01-01')) > 1000000), toBool(toInt64(toDateTime64('9000-01-01 00:00:00', 0, 'UTC')) > 100000000000)"
 	// serverName is an expression for cluster.Identity.Name. Each of its parts can be the same on two servers.
@@ -170,18 +170,21 @@ func (c *catalog) readVersions(ctx context.Context, query *versionQuery) error {
 
 // readColumns reads a table from the server, and caches it.
 func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Table, error) {
-	sql := fmt.Sprintf(`SELECT name, type, default_kind, default_expression, timezone(), %s, %s
+	sql := fmt.Sprintf(`SELECT name, type, default_kind, default_expression, comment, timezone(), %s, %s
 		FROM system.columns WHERE database = %s AND table = %s ORDER BY position`, allYears, columnHash, table.Literal(name.Database), table.Literal(name.Table))
 
 	t := &table.Table{Name: name}
 	var version uint64
 	err := c.sql.query(ctx, sql, func(row driver.Rows) error {
 		var column table.Column
+		var comment string
 		var hash uint64
-		if err := row.Scan(&column.Name, &column.Type, &column.Kind, &column.Expression, &t.Zone, &t.AllYears.Date32, &t.AllYears.DateTime64, &hash); err != nil {
+		if err := row.Scan(&column.Name, &column.Type, &column.Kind, &column.Expression, &comment, &t.Zone, &t.AllYears.Date32, &t.AllYears.DateTime64, &hash); err != nil {
 			return err
 		}
 
+		column.Inferred = comment == table.InferredMark+column.Type
+		column.HasComment = comment != ""
 		t.Columns = append(t.Columns, column)
 		version ^= hash
 		return nil

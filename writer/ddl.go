@@ -141,7 +141,7 @@ func (w *Writer) Spread(ctx context.Context, name table.Name) {
 	onEach(servers, func(_ int, s *server) error { return w.spreadTo(ctx, name, s) })
 }
 
-// spreadTo gives one server the reference server's table, or the columns that it lacks.
+// spreadTo gives one server the reference server's table, or the columns and the wider types that it lacks.
 func (w *Writer) spreadTo(ctx context.Context, name table.Name, s *server) error {
 	wanted, reference, err := w.reference(ctx, name)
 	if err != nil || reference == s {
@@ -162,7 +162,10 @@ func (w *Writer) spreadTo(ctx context.Context, name table.Name, s *server) error
 			lacking = append(lacking, c)
 		}
 	}
-	return addColumns(ctx, s, name, lacking)
+	if err := addColumns(ctx, s, name, lacking); err != nil {
+		return err
+	}
+	return widenLike(ctx, reference, s, wanted, own)
 }
 
 // copyTable creates a table on one server as another defines it.

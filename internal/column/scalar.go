@@ -13,6 +13,10 @@ import (
 
 // Number appends a number given as its digits.
 func (b *Builder) Number(s []byte) error {
+	if b.Type.time.Inferred && b.Type.losesNumber(s) {
+		return b.refuseLoss(s)
+	}
+
 	switch b.Type.Kind {
 	case Int, Uint:
 		return b.putInteger(s)
@@ -77,6 +81,9 @@ func (b *Builder) Bool(v bool) error {
 		b.Flag(v)
 		return nil
 	case Int, Uint:
+		if b.Type.time.Inferred {
+			return b.refuseFlag(v)
+		}
 		return b.putInteger([]byte(digit))
 	case String, FixedString:
 		return b.Text([]byte(text))
@@ -105,6 +112,9 @@ func (b *Builder) Text(s []byte) error {
 	if len(s) == 0 {
 		b.Null()
 		return nil
+	}
+	if t.time.Inferred && t.losesText(s) {
+		return b.refuseLoss(s)
 	}
 	if t.Kind.Numeric() && b.putPlainNumber(s) {
 		return nil

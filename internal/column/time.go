@@ -65,6 +65,9 @@ func LoadZone(name string) (*time.Location, error) {
 func (b *Builder) Instant(at time.Time) error {
 	switch b.Type.Kind {
 	case Date, DateTime:
+		if b.Type.time.Inferred && b.Type.losesInstant(at) {
+			return b.refuseLoss(at.AppendFormat(nil, time.RFC3339Nano))
+		}
 		if !b.putInstant(at.Unix(), int64(at.Nanosecond())) {
 			return b.putFar(at.AppendFormat(nil, time.RFC3339Nano), at.Unix() < 0)
 		}

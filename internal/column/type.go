@@ -47,6 +47,8 @@ type TimeOptions struct {
 	Layout Layout
 	Far    FarTimes
 	Years  table.AllYears
+	// Inferred says that sink has chosen the type, which so takes no value by a rule that loses something.
+	Inferred bool
 }
 
 // Scalar reports whether the type holds one plain value.

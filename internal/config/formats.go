@@ -28,12 +28,19 @@ const MaxColumns = 2000
 
 // Schema lets tables be created and widened.
 type Schema struct {
-	Create     bool     `mapstructure:"create"`
-	AddColumns bool     `mapstructure:"add_columns"`
-	MaxColumns int      `mapstructure:"max_columns"`
-	OrderBy    []string `mapstructure:"order_by"`
-	Engine     string   `mapstructure:"engine"`
+	Create      bool     `mapstructure:"create"`
+	AddColumns  bool     `mapstructure:"add_columns"`
+	MaxColumns  int      `mapstructure:"max_columns"`
+	OrderBy     []string `mapstructure:"order_by"`
+	Engine      string   `mapstructure:"engine"`
+	OnConflict  string   `mapstructure:"on_conflict"`
+	PartitionBy string   `mapstructure:"partition_by"`
+	TTL         string   `mapstructure:"ttl"`
+	Positions   bool     `mapstructure:"positions"`
 }
+
+// Widens reports whether a column is altered for a value that it refuses.
+func (s Schema) Widens() bool { return s.OnConflict == "widen" }
 
 func (p *problems) checkURL(path, address, example string) {
 	if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" || u.User != nil {
@@ -188,6 +195,14 @@ func (p *problems) completeRoutes(path string, m *Mapping) {
 
 func (p *problems) completeSchema(path string, m *Mapping) {
 	s := &m.Schema
+	if s.OnConflict != "" {
+		p.choose(path+".on_conflict", &s.OnConflict, "dead_letter", "widen")
+	}
+	for _, key := range []string{"partition_by", "ttl", "positions"} {
+		if p.given(path+"."+key) && !s.Create {
+			p.add(path+"."+key, "applies only to a table that sink creates; set create: true, or remove it")
+		}
+	}
 	if !s.Create && !s.AddColumns {
 		return
 	}

@@ -50,7 +50,7 @@ func newDescriber(d drivers, sourceType string) describer {
 	p := newProblems(Document{}, d)
 	p.complete(&Config{
 		Sources:  map[string]*Source{"*": {Type: sourceType, Username: "*"}},
-		Mappings: []*Mapping{{Envelope: DebeziumEnvelope, Framing: "*"}},
+		Mappings: []*Mapping{{Envelope: DebeziumEnvelope, Framing: "*", Schema: Schema{OnConflict: "*"}}},
 	})
 	return describer{d, p.choices}
 }

@@ -26,6 +26,7 @@ func (m *Mapping) TranscodeOptions() transcode.Options {
 		Filter: m.Filter, Columns: m.Columns, Unknown: m.UnknownFields, ShardBy: m.ShardBy, MaxMessageBytes: int(m.MaxMessageBytes),
 		Growth: transcode.Growth{
 			Create: m.Schema.Create, AddColumns: m.Schema.AddColumns, MaxColumns: m.Schema.MaxColumns, HasOrder: len(m.Schema.OrderBy) > 0,
+			Widen: m.Schema.Widens(), Positions: m.Schema.Positions,
 		},
 	}
 	if m.Envelope == DebeziumEnvelope {
@@ -40,7 +41,7 @@ func (m *Mapping) TranscodeOptions() transcode.Options {
 
 // SchemaOptions describes how the mapping's tables are made and written to.
 func (m *Mapping) SchemaOptions() schema.Options {
-	storage := infer.Storage{Engine: m.Schema.Engine, OrderBy: m.Schema.OrderBy}
+	storage := infer.Storage{Engine: m.Schema.Engine, OrderBy: m.Schema.OrderBy, PartitionBy: m.Schema.PartitionBy, TTL: m.Schema.TTL}
 	if storage.Engine == "" && m.Envelope == DebeziumEnvelope {
 		version, deleted := table.Identifier(m.Debezium.VersionColumn), table.Identifier(m.Debezium.DeletedColumn)
 		storage.Engine = fmt.Sprintf("ReplacingMergeTree(%s, %s)", version, deleted)

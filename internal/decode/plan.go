@@ -128,6 +128,21 @@ func (p *Plan) ExpectsValue(i int) bool {
 	return i != p.collector && (p.Columns[i].Flag < 0 || p.Columns[i].named)
 }
 
+// WiderTypes lists what a column could be altered to. It is empty if the configuration depends on the column's type.
+func (p *Plan) WiderTypes(name string) []string {
+	i, rule := p.columnIndex(name), p.ruleFor(name)
+	shardKey, _ := p.options.ShardBy.Column()
+	if i < 0 || i == p.collector || name == shardKey || !rule.TakesField() || rule.Unit != "" || rule.Layout != "" {
+		return nil
+	}
+
+	wider := p.Schema.Types[i].Wider()
+	if slices.ContainsFunc(p.nested, func(group []int) bool { return slices.Contains(group, i) }) {
+		return slices.DeleteFunc(wider, func(typ string) bool { return !strings.HasPrefix(typ, "Array(") })
+	}
+	return wider
+}
+
 // RowSize is the least memory that a row takes.
 func (p *Plan) RowSize() int { return p.rowSize }
 
@@ -171,7 +186,10 @@ func (p *Plan) checkRules() (problems []error) {
 // addColumn plans a column of the table. zone is the server's.
 func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 	rule := p.ruleFor(c.Name)
-	typ, err := column.Parse(c.Type, column.TimeOptions{Zone: zone, Unit: rule.Unit, Layout: rule.Layout, Far: p.options.FarTimes, Years: p.Table.AllYears})
+	isInferred := c.Inferred && rule.Unit == "" && rule.Layout == "" && rule.Scale == nil && rule.TakesField()
+	typ, err := column.Parse(c.Type, column.TimeOptions{
+		Zone: zone, Unit: rule.Unit, Layout: rule.Layout, Far: p.options.FarTimes, Years: p.Table.AllYears, Inferred: isInferred,
+	})
 	if err != nil && c.Kind == "DEFAULT" && rule.Name == "" {
 		return nil // the server fills it
 	}

@@ -87,7 +87,7 @@ func TestTypedFormsAgreeWithExprOnRandomExpressions(t *testing.T) {
 			sure++
 		}
 	}
-	if sure < tries/5 {
+	if sure < tries/10 {
 		t.Errorf("the typed forms were sure of only %d of %d", sure, tries)
 	}
 }

@@ -3,12 +3,10 @@ package infer
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
-	"chsink/internal/cluster"
 	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/table"
@@ -132,7 +130,8 @@ func (c *Columns) Cautious() (columns []table.Column) {
 			typ = f.columnType(true)
 		}
 		if typ != "" {
-			columns = append(columns, table.Column{Name: f.name, Type: typ})
+			takesAnything := strings.Contains(typ, "String") || strings.Contains(typ, "JSON")
+			columns = append(columns, table.Column{Name: f.name, Type: typ, Inferred: f.declared == "" && !takesAnything})
 		}
 	}
 	return columns
@@ -193,68 +192,4 @@ func MetaType(meta decode.Meta) string {
 	default:
 		return "String"
 	}
-}
-
-// Storage is what a mapping says about a table that it creates.
-type Storage struct {
-	// Engine is MergeTree if it is empty.
-	Engine string
-	// OrderBy, if set, replaces the key that the messages suggest.
-	OrderBy []string
-	// InCloud says that the server makes every engine a shared one.
-	InCloud bool
-}
-
-// windowSettings give a table the deduplication window that suits its engine.
-func (s Storage) windowSettings() string {
-	replicated := s.InCloud || strings.HasPrefix(s.Engine, "Replicated") || strings.HasPrefix(s.Engine, "Shared")
-	settings := fmt.Sprintf("%s = %d", cluster.WindowSetting(replicated), cluster.AdvisedWindow)
-	if replicated {
-		settings += fmt.Sprintf(", %s = %d", cluster.WindowTimeSetting, int(cluster.AdvisedWindowTime.Seconds()))
-	}
-	return settings
-}
-
-// Create writes the statement for a mapping's new table. Without a key it is ordered by
-// its first time, if it has one.
-func Create(name table.Name, columns []table.Column, key []string, storage Storage) (string, error) {
-	if len(storage.OrderBy) > 0 {
-		key = storage.OrderBy
-	}
-	if len(key) == 0 {
-		if at := slices.IndexFunc(columns, holdsTime); at >= 0 {
-			key = []string{columns[at].Name}
-		}
-	}
-
-	var order []string
-	nullableKey := false
-	for _, wanted := range key {
-		at := slices.IndexFunc(columns, func(c table.Column) bool { return c.Name == wanted })
-		if at < 0 {
-			return "", fmt.Errorf("%s is to be ordered by %q, but the messages have no value for that", name, wanted)
-		}
-		order = append(order, table.Identifier(wanted))
-		nullableKey = nullableKey || strings.Contains(columns[at].Type, "Nullable")
-	}
-
-	sorting := strings.Join(order, ", ")
-	if len(order) != 1 {
-		sorting = "tuple(" + sorting + ")"
-	}
-	settings := storage.windowSettings()
-	if nullableKey {
-		settings += ", allow_nullable_key = 1"
-	}
-
-	var lines []string
-	for _, c := range columns {
-		lines = append(lines, "  "+c.SQL())
-	}
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n%s\n) ENGINE = %s\nORDER BY %s\nSETTINGS %s",
-		name.SQL(), strings.Join(lines, ",\n"), cmp.Or(storage.Engine, "MergeTree"), sorting, settings), nil
-}
-
-func holdsTime(c table.Column) bool {
-	return strings.HasPrefix(strings.TrimPrefix(c.Type, "Nullable("), "DateTime")
 }

@@ -209,6 +209,10 @@ func (c checker) checkTable(ctx context.Context, tables *schema.Tables, destinat
 	if growth := m.Config.Schema; growth.AddColumns {
 		c.report(findingOf(m.Store.CheckGrant(ctx, "ALTER ADD COLUMN", name), "new columns", fmt.Sprintf("allowed, up to %d in all", growth.MaxColumns)))
 	}
+	if m.Config.Schema.Widens() {
+		err := m.Store.CheckGrant(ctx, "ALTER MODIFY COLUMN, ALTER COMMENT COLUMN, ALTER ADD CONSTRAINT", name)
+		c.report(findingOf(err, "wider columns", "allowed"))
+	}
 	c.checkTrials(ctx, first)
 
 	for _, d := range destinations {

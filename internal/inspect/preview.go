@@ -21,9 +21,10 @@ const previewPerTopic = 10
 
 // Viewer is shown what a preview finds, in order.
 type Viewer interface {
-	// WouldCreate and WouldAdd name what a run would do to a table before it writes the samples.
+	// WouldCreate, WouldAdd and WouldWiden name what a run would do to a table before it writes the samples.
 	WouldCreate(statement string)
 	WouldAdd(to table.Name, columns []table.Column)
+	WouldWiden(in table.Name, old, wider table.Column)
 	// Row is one row in JSON. The table is empty unless the mapping has routes.
 	Row(table, row string)
 	DeadLetter(sample Sample, cause error)
@@ -160,6 +161,11 @@ func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, vers
 			grown.Columns = slices.Concat(grown.Columns, change.Columns)
 		}
 		definitions[change.Target] = &grown
+	}
+	for _, w := range version.Plans.Widenings([]transcode.Content{content}) {
+		p.viewer.WouldWiden(definitions[w.Target].Name, w.Old, w.Wider)
+		definitions[w.Target] = definitions[w.Target].With(w.Wider)
+		definitions[w.Target].Planned = true
 	}
 	return tables.Compile(definitions, version.Shards)
 }

@@ -27,7 +27,8 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 	}
 
 	changes, err := t.Changes(ctx, version, contents)
-	if len(changes) == 0 {
+	widenings := version.Plans.Widenings(contents)
+	if len(changes) == 0 && len(widenings) == 0 || err != nil {
 		return false, err
 	}
 
@@ -44,7 +45,7 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 	for _, change := range changes {
 		err := t.apply(ctx, change)
 		if name := writer.RefusedColumn(err, change.Columns); name != "" && !version.Plans.Bars(name) {
-			t.bar(name, err)
+			t.bar(name, fmt.Errorf("the field %q cannot become a column: %w", name, err))
 			continue
 		}
 		if err != nil {
@@ -52,7 +53,26 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 			return false, problem.WithCause(cause, fmt.Errorf("adapting %s to the messages: %w", change.Table.Name, err))
 		}
 	}
+	for _, widening := range widenings {
+		if err := t.widen(ctx, version.Plans.Tables[widening.Target].Table.Name, widening); err != nil {
+			return false, err
+		}
+	}
 	return true, nil
+}
+
+func (t *Tables) widen(ctx context.Context, name table.Name, w transcode.Widening) error {
+	refusal, err := t.store.Widen(ctx, name, w.Old, w.Wider)
+	switch {
+	case err != nil:
+		cause := problem.CauseOf(err, status.CauseSchema)
+		return problem.WithCause(cause, fmt.Errorf("widening column %s of %s to %s: %w", w.Old.Name, name, w.Wider.Type, err))
+	case refusal != "":
+		t.bar(w.Old.Name, fmt.Errorf("the column is not widened to %s, as %s", w.Wider.Type, refusal))
+	default:
+		t.log.Info("widened a column", "to", name.String(), "column", w.Old.Name, "from", w.Old.Type, "type", w.Wider.Type)
+	}
+	return nil
 }
 
 // Change is what one table needs, in the types and the engine that suit its servers.
@@ -128,6 +148,6 @@ func (t *Tables) bar(name string, refusal error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	next := *t.current
-	next.Plans = next.Plans.Barring(name, fmt.Errorf("the field %q cannot become a column: %w", name, refusal))
+	next.Plans = next.Plans.Barring(name, refusal)
 	t.current = &next
 }

@@ -41,6 +41,34 @@ type Column struct {
 	Type       string
 	Kind       string // empty, DEFAULT, EPHEMERAL, MATERIALIZED or ALIAS
 	Expression string
+	// Inferred says that sink has chosen the type from values, and nobody has changed it or its comment since.
+	Inferred   bool
+	HasComment bool
+}
+
+// InferredMark, and then the column's type, is the comment of an Inferred column. It is a stored format, of version 1.
+const InferredMark = "chsink:1: inferred as "
+
+// Column finds a column, or returns the zero Column.
+func (t *Table) Column(name string) Column {
+	for _, c := range t.Columns {
+		if c.Name == name {
+			return c
+		}
+	}
+	return Column{}
+}
+
+// With returns a table in which a column has been replaced by another of its name.
+func (t *Table) With(changed Column) *Table {
+	other := *t
+	other.Columns = slices.Clone(t.Columns)
+	for i, c := range t.Columns {
+		if c.Name == changed.Name {
+			other.Columns[i] = changed
+		}
+	}
+	return &other
 }
 
 // Computed reports whether only the server may fill the column.
@@ -48,7 +76,13 @@ func (c Column) Computed() bool { return c.Kind == "MATERIALIZED" || c.Kind == "
 
 // Equal reports whether both tables would make the same rows of a message.
 func (t *Table) Equal(other *Table) bool {
-	return t == other || t.Name == other.Name && t.Zone == other.Zone && slices.Equal(t.Columns, other.Columns)
+	return t == other || t.Name == other.Name && t.Zone == other.Zone && slices.EqualFunc(t.Columns, other.Columns, Column.isLike)
+}
+
+// isLike leaves out a comment of the user's, which servers need not agree on.
+func (c Column) isLike(other Column) bool {
+	c.HasComment = other.HasComment
+	return c == other
 }
 
 // Definition lists the columns for CREATE TABLE.
@@ -62,7 +96,11 @@ func (t *Table) Definition() string {
 
 // SQL defines the column.
 func (c Column) SQL() string {
-	return strings.TrimSpace(Identifier(c.Name) + " " + c.Type + " " + c.Kind + " " + c.Expression)
+	text := strings.TrimSpace(Identifier(c.Name) + " " + c.Type + " " + c.Kind + " " + c.Expression)
+	if c.Inferred {
+		text += " COMMENT " + Literal(InferredMark+c.Type)
+	}
+	return text
 }
 
 // Identifier quotes a name.

@@ -30,6 +30,7 @@ type Decoder struct {
 	tree       *datum.Tree
 	dispatcher *dispatcher
 	fields     fieldFinder
+	widener    widener
 	made       time.Time
 	// largest is the size of the largest content so far.
 	largest int
@@ -45,7 +46,7 @@ var ErrLeaveOut = errors.New("leave the message out")
 // NewDecoder fails only if a handler refuses the table.
 func (p *Plans) NewDecoder() (*Decoder, error) {
 	t := p.transcoder
-	d := &Decoder{plans: p, tree: &datum.Tree{}, made: time.Now()}
+	d := &Decoder{plans: p, tree: &datum.Tree{}, widener: widener{plans: p}, made: time.Now()}
 	for _, plan := range p.Tables {
 		d.tables = append(d.tables, format.NewRow(decode.NewRowsOn(plan, d.tree)))
 	}
@@ -79,6 +80,9 @@ func (d *Decoder) Size() int {
 	size := ownBytes + 2*d.largest + d.tree.Size()
 	for _, plan := range d.plans.Tables {
 		size += len(plan.Columns) * columnBytes
+	}
+	for _, trial := range d.widener.trials {
+		size += trial.Size()
 	}
 	return size
 }
@@ -134,7 +138,7 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 			continue // with the same message
 		}
 		if !errors.Is(err, ErrLeaveOut) {
-			content.reject(m, err)
+			content.reject(m, d.offerWidening(m, err, &content))
 		}
 		next++
 	}
@@ -142,6 +146,22 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 	d.freeze(&content)
 	d.largest = max(d.largest, content.Size())
 	return content, outage
+}
+
+// offerWidening notes the wider types that would take a refused message, and returns the reason of its dead letter.
+// That is never written if the columns are widened, as the content is then made again.
+func (d *Decoder) offerWidening(m *source.Message, cause error, content *Content) error {
+	if !d.plans.transcoder.options.Growth.Widen {
+		return cause
+	}
+	first := d.conflictOf(cause)
+	widenings, refusal := d.widener.find(m, first)
+	if refusal != nil {
+		name, reason := decode.Explain(cause)
+		return &decode.Error{Column: name, Err: fmt.Errorf("%s; %w", reason, refusal)}
+	}
+	content.widenings = addWidenings(content.widenings, widenings...)
+	return cause
 }
 
 // appendMessage adds all of a message's rows. After an error the caller takes them back.

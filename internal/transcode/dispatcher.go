@@ -26,6 +26,8 @@ type dispatcher struct {
 
 	// record is the latest of the current message, or nil if the format has no records.
 	record format.Record
+	// failed is the table that has refused it.
+	failed int
 	// appendScope is bound once, not for each record.
 	appendScope func(*decode.Scope) error
 }
@@ -52,7 +54,7 @@ func (d *dispatcher) plansNeedWholeRecords() bool {
 
 // begin starts a message, or with nil lets go of the last.
 func (d *dispatcher) begin(m *source.Message) {
-	d.record = nil
+	d.record, d.failed = nil, 0
 	if d.router != nil {
 		d.router.begin(m)
 	}
@@ -155,6 +157,7 @@ func (d *dispatcher) eachTaker(give func(*format.Row) error) error {
 		}
 		err := give(row)
 		if err != nil && i > 0 {
+			d.failed = i
 			return decode.Within("for "+row.Plan().Table.Name.String(), err)
 		}
 		if err != nil {

@@ -21,7 +21,7 @@ type Plans struct {
 
 	transcoder *Transcoder
 	shards     int
-	// barred has the fields for which the server has refused a column, with its reason.
+	// barred has the fields for which the server has refused a column or a wider one, with its reason.
 	barred map[string]error
 	// firstPanic lets one stack be logged, as a bad message tends to come many times.
 	firstPanic *sync.Once
@@ -65,11 +65,27 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 		rules = append(slices.Clip(rules), decode.Rule{Name: name, Meta: decode.MetaValue})
 	}
 
+	if t.options.Growth.Positions {
+		rules = withPositions(definition, rules)
+	}
+
 	return decode.Compile(definition, decode.Options{
 		Rules: rules, MaxMessageBytes: t.options.MaxMessageBytes, Unknown: t.options.Unknown,
 		Growing: definition.Missing || t.options.Growth.AddColumns, Weights: weights, ShardBy: t.options.ShardBy,
 		Unnest: t.options.Unnest, Excludes: len(t.options.Exclude) > 0, Strict: t.options.Strict, FarTimes: t.options.FarTimes, Underscores: t.format.Underscores,
 	})
+}
+
+// withPositions adds the rules for the columns that name a row's message. A table that exists without one goes without it.
+func withPositions(definition *table.Table, rules []decode.Rule) []decode.Rule {
+	for _, meta := range []decode.Meta{decode.MetaTopic, decode.MetaPartition, decode.MetaOffset} {
+		name := "_" + string(meta)
+		hasRule := slices.ContainsFunc(rules, func(r decode.Rule) bool { return r.Name == name })
+		if c := definition.Column(name); !hasRule && (definition.Missing || c.Name != "" && !c.Computed()) {
+			rules = append(slices.Clip(rules), decode.Rule{Name: name, Meta: meta})
+		}
+	}
+	return rules
 }
 
 // checkChangeColumns requires the two columns that a change stream fills.

@@ -65,13 +65,17 @@ type Route struct {
 // Growth says how the tables may follow the messages.
 type Growth struct {
 	Create, AddColumns bool
-	MaxColumns         int
+	// Widen lets a column be altered for a value that it refuses.
+	Widen bool
+	// Positions gives a created table the columns _topic, _partition and _offset.
+	Positions  bool
+	MaxColumns int
 	// HasOrder says that the configuration names the sorting key of a created table.
 	HasOrder bool
 }
 
 // Allowed reports whether tables may be created or widened.
-func (g Growth) Allowed() bool { return g.Create || g.AddColumns }
+func (g Growth) Allowed() bool { return g.Create || g.AddColumns || g.Widen }
 
 // Handler prepares a function that appends the rows of a message, for one goroutine.
 type Handler func(rows *decode.Rows) (func(*source.Message) error, error)

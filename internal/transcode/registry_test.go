@@ -307,3 +307,18 @@ func FuzzProtobufFrame(f *testing.F) {
 		}
 	})
 }
+
+func TestAKeyIsReadByItsOwnSchemaWhateverTheValuesFormat(t *testing.T) {
+	options := Options{Format: "json", Columns: []decode.Rule{from("id", "$key.id")}}
+	f := newFramedMapping(t, options, "", answering(map[string]string{
+		"/schemas/ids/1": confluentAnswer("AVRO", idSchema), "/schemas/ids/2": confluentAnswer("PROTOBUF", protoSchema), "/schemas/ids/3": confluentAnswer("JSON", "{}"),
+	}))
+	for key, want := range map[string]string{
+		shortOne + "\x0e": "id 7;", "\x00\x00\x00\x00\x02\x00\x10\x08": "id 8;", "\x00\x00\x00\x00\x03" + `{"id":9}`: "id 9;", `{"id":6}`: "id 6;", "": "id 0;",
+		shortOne: "the message's key: invalid Avro",
+	} {
+		m := withHeaders(`{"id":1}`)
+		m.Key = []byte(key)
+		f.expect(m, want)
+	}
+}

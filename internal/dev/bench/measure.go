@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -122,7 +123,7 @@ func (l *lab) measureOnce(ctx context.Context, c contender) (usage, error) {
 	if err = errors.Join(err1, err2, err3); err == nil && strings.HasPrefix(c.engine, "MergeTree") {
 		err = l.verify(ctx, c.workload)
 	}
-	u.serverCPU = after - before
+	u.serverCPU = cmp.Or(u.serverCPU, after-before) // unless the run has measured a part of itself
 	return u, err
 }
 
@@ -146,10 +147,10 @@ func (l *lab) drain(ctx context.Context, w workload, binary string, args ...stri
 
 // sinkSetup is how a run differs from the default configuration.
 type sinkSetup struct {
-	clickhouse, mapping string // more keys, in flow style
-	top                 string // more lines
-	mappings            []string
-	relayed             bool
+	source, clickhouse, mapping string // more keys, in flow style
+	top                         string // more lines
+	mappings                    []string
+	relayed                     bool
 }
 
 func (l *lab) configure(w workload, s sinkSetup) (string, error) {
@@ -165,8 +166,8 @@ func (l *lab) configure(w workload, s sinkSetup) (string, error) {
 		kind, broker = "rocketmq", w.nameServer
 	}
 	file := filepath.Join(l.dir, "sink.yaml")
-	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0'}\n%s\n",
-		kind, broker, l.group(), address, s.clickhouse, strings.Join(s.mappings, ", "), s.top), 0o600)
+	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s, %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0'}\n%s\n",
+		kind, broker, l.group(), s.source, address, s.clickhouse, strings.Join(s.mappings, ", "), s.top), 0o600)
 }
 
 func (l *lab) startSink(w workload, s sinkSetup) (*testserver.Sink, error) {

@@ -38,6 +38,8 @@ func (m *message) String() string {
 // ledger knows every message, and checks the invariant: each has ended as its rows or as a
 // dead letter, once, unless a counter says otherwise.
 type ledger struct {
+	// unnests is that of the scenario.
+	unnests  bool
 	messages []*message
 	// byRow has the message of each id.
 	byRow []*message
@@ -67,10 +69,17 @@ func (l *ledger) produceOrdinary(p *partition) {
 func (l *ledger) add(m *message) {
 	var records []string
 	for range m.rows {
-		records = append(records, fmt.Sprintf(`{"id":%d,"n":%d}`, len(l.byRow), m.n))
+		record := fmt.Sprintf(`{"id":%d,"n":%d}`, len(l.byRow), m.n)
+		if l.unnests {
+			record = fmt.Sprintf(`{"id":%d}`, len(l.byRow))
+		}
+		records = append(records, record)
 		l.byRow = append(l.byRow, m)
 	}
 	value := strings.Join(records, "\n")
+	if l.unnests {
+		value = fmt.Sprintf(`{"all":[%s],"n":%d}`, strings.Join(records, ","), m.n)
+	}
 	if m.n == brokenN {
 		value = "not " + value
 	}

@@ -36,6 +36,9 @@ type scenario struct {
 	// triesViews sets on_view_error: dead_letter, and has messages produced on which the view throws.
 	triesViews bool
 
+	// unnests has each message be one object, whose rows are the elements of an array.
+	unnests bool
+
 	// maxRanges, unless 0, is the most partitions for whose intent the broker has room.
 	maxRanges int
 
@@ -76,6 +79,7 @@ func drawScenario(s *scheduler) scenario {
 		sc.table.Window = pick(s, 0, 1000)
 		sc.keepsChunks = sc.layout != tableFromTopic && s.oneIn(3)
 	}
+	sc.unnests = sc.partitions == 3
 	sc.maxRanges = pick(s, 0, 0, 0, 0, 1, 2)
 	sc.triesViews = sc.table.HasView && !sc.keepsChunks && s.oneIn(2)
 	return sc
@@ -150,6 +154,9 @@ func (sc scenario) mappingKeys(name string, set settings) []string {
 	}
 	if sc.hasFilter {
 		keys = append(keys, fmt.Sprintf("filter: n != %d", filteredN))
+	}
+	if sc.unnests {
+		keys = append(keys, "unnest: all")
 	}
 	if sc.hasShardKey {
 		keys = append(keys, "shard_by: id")

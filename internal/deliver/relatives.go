@@ -28,13 +28,6 @@ const (
 	leastEquals = 4
 )
 
-// relater is a scratch that can name relatives. Its methods are safe for concurrent use.
-type relater interface {
-	Related(ctx context.Context, sample column.Block, owners []uint32, blocks ...column.Block) (byInput [][][]uint32, err error)
-}
-
-var _ relater = (*writer.Scratch)(nil)
-
 // relative is a message that is tried by itself.
 type relative struct {
 	message source.Message
@@ -53,9 +46,8 @@ type relative struct {
 // pursueRelatives blames those relatives of a suspect that the server refuses with the same code.
 // It leaves all others to the halving.
 func (b *bisection) pursueRelatives(ctx context.Context, suspect *source.Message, blocks []column.Block, refusal *writer.Error) error {
-	scratch, canRelate := b.scratch.(relater)
 	sample, isOneRow := onlyRow(blocks)
-	if !canRelate || !isOneRow || !b.forRelatives.allows() {
+	if !isOneRow || !b.forRelatives.allows() {
 		return nil
 	}
 
@@ -63,7 +55,7 @@ func (b *bisection) pursueRelatives(ctx context.Context, suspect *source.Message
 	if len(rows.owners) == 0 {
 		return err
 	}
-	byInput, err := scratch.Related(ctx, sample, rows.owners, rows.blocks...)
+	byInput, err := b.scratch.Related(ctx, sample, rows.owners, rows.blocks...)
 	if err != nil {
 		return err
 	}

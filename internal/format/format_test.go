@@ -381,3 +381,23 @@ func TestExpandingMessagesMeetALimit(t *testing.T) {
 		}
 	}
 }
+
+// A damaged container file is refused or read, and its rows are whole either way.
+func FuzzAvroContainer(f *testing.F) {
+	const schema, sync = `{"type":"record","name":"M","fields":[{"name":"n","type":"long"}]}`, "0123456789abcdef"
+	file := "Obj\x01\x02\x16avro.schema" + string(binary.AppendVarint(nil, int64(len(schema)))) + schema + "\x00" + sync + "\x04\x04\x02\x04" + sync
+	s := newSink(avroReader(schema), [][2]string{{"n", "Int64"}})
+	if err := s.add([]byte(file)); err != nil || s.row.Count() != 2 {
+		f.Fatalf("the seed gives %d rows, %v", s.row.Count(), err)
+	}
+	f.Add([]byte(file))
+
+	f.Fuzz(func(t *testing.T, message []byte) {
+		s.row.Freeze()
+		err := s.add(message)
+		rows := s.row.Count()
+		if size := len(s.wire(1)); err != nil && rows > 0 || size != 8*rows {
+			t.Fatalf("%q gives %d rows in %d bytes, %v", message, rows, size, err)
+		}
+	})
+}

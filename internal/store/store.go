@@ -62,11 +62,12 @@ type Shard interface {
 	CountRows(ctx context.Context, plan *decode.Plan, p *source.Partition, start, end source.Position) (map[int64]int, error)
 }
 
-// Scratch shows what a table would make of rows, and writes nothing.
+// Scratch shows what a table would make of rows, and writes nothing. It is safe for concurrent use.
 type Scratch interface {
 	Try(ctx context.Context, blocks ...column.Block) (rows []string, refusal *writer.Error, err error)
 	Violations(ctx context.Context, owners []uint32, blocks ...column.Block) (map[uint32]*writer.Error, error)
 	Alike(ctx context.Context, sample column.Block, owners []uint32, blocks ...column.Block) ([]uint32, error)
+	Related(ctx context.Context, sample column.Block, owners []uint32, blocks ...column.Block) (byInput [][][]uint32, err error)
 	Untried() []error
 }
 

@@ -288,6 +288,11 @@ func (scratch) Alike(context.Context, column.Block, []uint32, ...column.Block) (
 	return nil, nil
 }
 
+// Related finds none, for the same reason.
+func (scratch) Related(context.Context, column.Block, []uint32, ...column.Block) ([][][]uint32, error) {
+	return nil, nil
+}
+
 func (s scratch) noteOutage(t *storage, rows []Row) {
 	if !t.viewThrows {
 		return

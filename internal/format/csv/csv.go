@@ -239,8 +239,8 @@ func (c cell) looksNested() bool { return len(c.text) > 0 && strings.IndexByte("
 func (r *Reader) appendLiteral(tree *datum.Tree, c cell) bool {
 	// The server escapes the strings of a literal once, and not again for the line.
 	text := c.text
-	if c.escaped != nil {
-		text = c.escaped
+	if c.spelling > 0 {
+		text = r.spellings[c.spelling-1]
 	}
 
 	mark := tree.Mark()

@@ -13,8 +13,8 @@ const maxFields = 1 << 16
 // cell is one field of a line.
 type cell struct {
 	text []byte
-	// escaped is the text before its escapes were read, if it had any.
-	escaped      []byte
+	// spelling is one more than its index among the splitter's spellings, or 0 if it had no escapes.
+	spelling     int32
 	quoted, null bool
 }
 
@@ -32,12 +32,15 @@ type splitter struct {
 	rest    []byte
 	cells   []cell
 	scratch []byte
+	// spellings has the cells with escapes as the line has them.
+	spellings [][]byte
 }
 
 // next reads a line that is not empty, and reports whether there was one.
 func (s *splitter) next() (bool, error) {
 	s.cells = s.cells[:0]
 	s.scratch = s.scratch[:0]
+	s.spellings = s.spellings[:0]
 	s.rest = bytes.TrimLeft(s.rest, "\r\n")
 	if len(s.rest) == 0 {
 		return false, nil
@@ -114,7 +117,8 @@ func (s *splitter) plainCell() cell {
 	c.null = string(c.text) == s.nullText
 	s.rest = s.rest[end:]
 	if escaped && !c.null {
-		c.escaped, c.text = c.text, s.unescape(c.text)
+		s.spellings = append(s.spellings, c.text)
+		c.text, c.spelling = s.unescape(c.text), int32(len(s.spellings))
 	}
 	return c
 }

@@ -168,6 +168,9 @@ func (j *jsonEvents) Fill(row *format.Row) error {
 		}
 
 		converted, err := j.convert(value, schema)
+		if err == nil && !converted {
+			converted = j.readPlain(value)
+		}
 		switch {
 		case err != nil:
 		case converted:
@@ -198,6 +201,19 @@ func (j *jsonEvents) Append(tree *datum.Tree) (datum.Node, error) {
 	}
 	tree.Close(row)
 	return row, nil
+}
+
+// readPlain reads a string or a number into j.scalar, and reports whether the value was one.
+func (j *jsonEvents) readPlain(value []byte) bool {
+	switch first := value[0]; {
+	case first == '"':
+		j.scalar.Kind, j.scalar.Bytes = datum.Text, j.walker.Text(value)
+	case first == '-' || first-'0' <= 9:
+		j.scalar.Kind, j.scalar.Bytes = datum.Number, value
+	default:
+		return false
+	}
+	return true
 }
 
 // guess makes up the schema of a value from its column's type, as far as that is safe. It

@@ -159,7 +159,8 @@ func (t *Tree) Add(s *Scalar) {
 		nanos, label := uint32(s.Time.Nanosecond()), s.Bytes
 		if s.Kind == Duration {
 			nanos = uint32(s.Nanos)
-		} else if s.Kind == Instant {
+		}
+		if s.Kind == Instant {
 			label = nil
 		}
 		t.text = binary.LittleEndian.AppendUint64(t.text, uint64(s.Int))

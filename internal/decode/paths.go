@@ -86,8 +86,8 @@ func (f *follower) matchInside(at *field, n datum.Node) {
 	if isNew {
 		at.counted = o.visit
 	}
-	counts := isNew && !at.silent && len(at.ending) == 0 && !(o.mayTakeEntries && f.isEntries(at, n))
-	at.unknown = f.match(o, n, counts)
+	isTakenWhole := len(at.ending) > 0 || o.mayTakeEntries && f.isEntries(at, n)
+	at.unknown = f.match(o, n, isNew && !at.silent && !isTakenWhole)
 }
 
 // fillColumn appends the first value that the column's routes lead to.

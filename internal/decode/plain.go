@@ -38,11 +38,11 @@ func (r *reader) plainBool(t *target, pos int) int {
 	}
 
 	// The last four letters stand one byte later in false, whose first letter has bit 1 set.
-	const spellings = "true" + "alse"
+	const spellings = "true" + "false"
 	first := r.buf[pos]
 	isFalse := int(first >> 1 & 1)
 	start := pos + isFalse
-	if first != "tf"[isFalse] || string(r.buf[start:start+4]) != spellings[4*isFalse:4*isFalse+4] {
+	if first != "tf"[isFalse] || string(r.buf[start:start+4]) != spellings[5*isFalse:5*isFalse+4] {
 		return 0
 	}
 	t.b.Flag(isFalse == 0)

@@ -46,7 +46,7 @@ type Column struct {
 	HasComment bool
 }
 
-// InferredMark, and then the column's type, is the comment of an Inferred column. It is a stored format, of version 1.
+// InferredMark starts the comment of an Inferred column, and its type follows. It is a stored format, of version 1.
 const InferredMark = "chsink:1: inferred as "
 
 // Column finds a column, or returns the zero Column.

@@ -184,7 +184,6 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 		}
 
 		column.Inferred = comment == table.InferredMark+column.Type
-		column.HasComment = comment != ""
 		t.Columns = append(t.Columns, column)
 		version ^= hash
 		return nil

@@ -58,6 +58,7 @@ const (
 	codeFunctionThrowIfValueIsNonZero    = 395
 	codeDecimalOverflow                  = 407
 	codeCannotCompileRegexp              = 427
+	codeIllegalSyntaxForCodecType        = 431
 	codeCannotScheduleTask               = 439
 	codeSettingConstraintViolation       = 452
 	codeSuspiciousTypeForLowCardinality  = 455
@@ -65,6 +66,7 @@ const (
 	codeViolatedConstraint               = 469
 	codeAccessDenied                     = 497
 	codeAuthenticationFailed             = 516
+	codeAlterOfColumnIsForbidden         = 524
 	codeUnexpectedDataAfterParsedValue   = 632
 	codeNotInitialized                   = 667
 	codeCannotParseIPv4                  = 675

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"strings"
 
 	"chsink/internal/table"
@@ -41,11 +42,23 @@ func (w *Writer) Widen(ctx context.Context, name table.Name, old, wider table.Co
 		return refusal, nil
 	}
 
-	if err := widen(ctx, s, name, old, wider); err != nil {
+	err = widen(ctx, s, name, old, wider)
+	if refusesType(codeOf(err)) {
+		return "the server refuses that: " + err.Error(), nil
+	}
+	if err != nil {
 		return "", err
 	}
 	w.Spread(ctx, name)
 	return "", nil
+}
+
+// refusesType reports whether an ALTER has failed over the new type, as for a codec that does not suit it.
+func refusesType(code int) bool {
+	return slices.Contains([]int{
+		codeBadArguments, codeIllegalTypeOfArgument, codeIllegalColumn, codeNotImplemented, codeTypeMismatch, codeCannotConvertType,
+		codeIllegalSyntaxForCodecType, codeAlterOfColumnIsForbidden,
+	}, code)
 }
 
 // whyNotWiden is empty if nothing but the column itself would change.
@@ -53,6 +66,8 @@ func whyNotWiden(d *sqltext.Definition, c table.Column) string {
 	switch mark := wideningMark(c); {
 	case !d.IsMergeTree():
 		return "the table is no MergeTree"
+	case strings.Contains(d.Engine, "Summing") || strings.Contains(d.Engine, "Graphite"):
+		return "the table's engine merges columns by their types"
 	case len(d.Views) > 0:
 		return fmt.Sprintf("the view %s reads the table, and its target might not hold the new values", d.Views[0])
 	case sqltext.Mentions(d.Create, c.Name) > 1:

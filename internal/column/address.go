@@ -34,7 +34,7 @@ func spellsAddress(s []byte) bool {
 
 func (b *Builder) putIPNumber(s []byte) error {
 	v, ok := wholeNumber(s)
-	if !ok || v < 0 || v > math.MaxUint32 {
+	if !ok || v < 0 || v > math.MaxUint32 || b.InVariant() {
 		return b.refuse(s, "is a number, but none from 0 to 4294967295, as IPv4 needs")
 	}
 	b.putWord(uint64(v))

@@ -77,6 +77,10 @@ func (t *Type) stored() []*Type {
 	}
 }
 
+// InVariant reports whether it is a member of a Variant. Such a one takes a value only in its own
+// form, and leaves the others, such as a number for an address, to the members that suit them.
+func (b *Builder) InVariant() bool { return b.terse }
+
 // Rows is the number of values appended.
 func (b *Builder) Rows() int { return b.rows }
 

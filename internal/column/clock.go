@@ -47,9 +47,14 @@ func (b *Builder) putClockNumber(s []byte) error {
 	if t.time.Unit != "" {
 		digits = t.time.Unit.digits(&n)
 	}
+	negative := n.negative
+	n.negative = false // so that finer digits are cut as they are in text
 	ticks, fits := n.floor(t.scale - digits)
-	if bound := (longestClock + 1) * Pow10(t.scale); !fits || ticks >= bound || ticks <= -bound {
+	if !fits || ticks >= (longestClock+1)*Pow10(t.scale) {
 		return b.refuse(s, "is out of range for %s (999 hours); if it is not in seconds, give the column a unit", t)
+	}
+	if negative {
+		ticks = -ticks
 	}
 	b.putWord(uint64(ticks))
 	return nil

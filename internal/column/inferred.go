@@ -35,7 +35,6 @@ func (t *Type) losesNumber(s []byte) bool {
 // losesText is for a value that is text, and not empty.
 func (t *Type) losesText(s []byte) bool {
 	var n numeral
-	var w wallTime
 	switch {
 	case t.Kind.Numeric():
 		_, digits := cutSign(s)
@@ -44,14 +43,14 @@ func (t *Type) losesText(s []byte) bool {
 	case t.Kind == Date:
 		return len(s) > len(time.DateOnly) || n.parse(s)
 	case t.Kind == DateTime:
-		return n.parse(s) || w.parseISO(s) && w.nanos%Pow10(9-t.scale) != 0
+		return n.parse(s)
 	}
 	return false
 }
 
-// losesInstant is for a point in time.
-func (t *Type) losesInstant(at time.Time) bool {
-	return t.Kind == Date || t.Kind == DateTime && int64(at.Nanosecond())%Pow10(9-t.scale) != 0
+// losesTime is for a time that has so many seconds of its day, and nanoseconds.
+func (t *Type) losesTime(second, nanos int64) bool {
+	return t.Kind == Date && (second != 0 || nanos != 0) || t.Kind == DateTime && nanos%Pow10(9-t.scale) != 0
 }
 
 func (b *Builder) refuseLoss(s []byte) error {

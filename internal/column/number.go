@@ -90,6 +90,9 @@ func (b *Builder) putDecimal(s []byte) error {
 	}
 
 	v := n.scale(b.Type.scale)
+	if v.inexact && b.Type.time.ExactDecimals {
+		return b.refuse(s, "has more digits than %s, and with schema.on_conflict: widen none are rounded", b.Type)
+	}
 	if v.half {
 		fits := v.whole.mulAdd(1, 1) // rounds away from zero
 		v.overflow = v.overflow || !fits

@@ -59,6 +59,7 @@ func (b *Builder) Binary(s []byte) error {
 	kind := b.Type.Kind
 	isAddress := (kind == IPv4 || kind == IPv6) && (len(s) == 4 || len(s) == 16)
 	switch {
+	case b.InVariant():
 	case kind == UUID && len(s) == 16:
 		b.putUUIDHalves(binary.BigEndian.Uint64(s), binary.BigEndian.Uint64(s[8:]))
 		return nil

@@ -65,7 +65,7 @@ func LoadZone(name string) (*time.Location, error) {
 func (b *Builder) Instant(at time.Time) error {
 	switch b.Type.Kind {
 	case Date, DateTime:
-		if b.Type.time.Inferred && b.Type.losesInstant(at) {
+		if b.Type.time.Inferred && b.Type.losesTime(at.Unix()%secondsPerDay, int64(at.Nanosecond())) {
 			return b.refuseLoss(at.AppendFormat(nil, time.RFC3339Nano))
 		}
 		if !b.putInstant(at.Unix(), int64(at.Nanosecond())) {
@@ -178,6 +178,10 @@ func (b *Builder) putTimeText(s []byte) error {
 }
 
 func (b *Builder) putWallTime(s []byte, w wallTime) error {
+	if b.Type.time.Inferred && b.Type.losesTime(w.second, w.nanos) {
+		return b.refuseLoss(s)
+	}
+
 	var ok bool
 	if b.Type.Kind == Date {
 		ok = b.putDay(w.day)

@@ -40,7 +40,7 @@ type enum struct {
 	first   int16 // the lowest value, which is the type's default
 }
 
-// TimeOptions says how to read values of the date and time types.
+// TimeOptions says how to read values, mostly those of the date and time types.
 type TimeOptions struct {
 	Zone   *time.Location // for types that name none
 	Unit   Unit
@@ -49,6 +49,8 @@ type TimeOptions struct {
 	Years  table.AllYears
 	// Inferred says that sink has chosen the type, which so takes no value by a rule that loses something.
 	Inferred bool
+	// ExactDecimals has a Decimal refuse the digits that it would round.
+	ExactDecimals bool
 }
 
 // Scalar reports whether the type holds one plain value.

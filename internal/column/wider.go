@@ -16,7 +16,10 @@ func (t *Type) Wider() (names []string) {
 		for _, elem := range t.Elems[0].Wider() {
 			names = append(names, "Array("+elem+")")
 		}
-		return append(names, "Nullable(String)")
+		if t.innermost().Scalar() {
+			names = append(names, "Nullable(String)")
+		}
+		return names
 	case t.Kind == Map:
 		for _, value := range t.Elems[1].Wider() {
 			names = append(names, "Map("+t.Elems[0].Name+", "+value+")")
@@ -31,6 +34,13 @@ func (t *Type) Wider() (names []string) {
 		names[i] = "Nullable(" + names[i] + ")"
 	}
 	return names
+}
+
+func (t *Type) innermost() *Type {
+	for t.Kind == Array {
+		t = t.Elems[0]
+	}
+	return t
 }
 
 func (t *Type) widerScalars() []string {
@@ -61,7 +71,7 @@ func (t *Type) widerScalars() []string {
 	}
 }
 
-// widerThanInteger has no float for 64 bits and more, as a float would round those.
+// widerThanInteger has no float, which would round large integers, old ones or later ones.
 func (t *Type) widerThanInteger() (names []string) {
 	for _, size := range []int{2, 4, 8, 16, 32} {
 		if size > t.size && t.Kind == Uint && size <= 8 {
@@ -70,9 +80,6 @@ func (t *Type) widerThanInteger() (names []string) {
 		if size > t.size {
 			names = append(names, fmt.Sprint("Int", 8*size))
 		}
-	}
-	if t.size < 8 {
-		return append(names, "Float64")
 	}
 	return append(names, decimalsFor(len(t.limit.big().String()), 0)...)
 }

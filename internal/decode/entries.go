@@ -13,6 +13,9 @@ import (
 // The names that every format gives the parts of a map's entry.
 const entryKey, entryValue = "key", "value"
 
+// memberCost is charged for looking at a member. Under unnest a parent's are looked at for each element, and that needs a limit too.
+const memberCost = 2
+
 // eachMember visits an object's members in order, but for the hidden ones. Of those that share a
 // name it visits only the last, unless all is set. A member's pos is its node.
 func (f *filler) eachMember(n datum.Node, all bool, visit func(member) error) error {
@@ -32,6 +35,9 @@ func (f *filler) eachMember(n datum.Node, all bool, visit func(member) error) er
 	}
 
 	members := f.members[first:]
+	if err := f.spend(memberCost * len(members)); err != nil {
+		return err
+	}
 	if !all {
 		members = lastOfEach(members)
 	}
@@ -52,11 +58,18 @@ func (f *filler) entries(t *target, n datum.Node) error {
 	return err
 }
 
-// holdsPairs reports whether an Array can stand for a Map.
-func holdsPairs(array *column.Type) bool {
-	pair := array.Elems[0]
-	return pair.Kind == column.Tuple && len(pair.Elems) == 2 && pair.Elems[0].Kind.Textual() ||
-		len(pair.Names) == 2 && pair.Names[0] == entryKey && pair.Elems[0].Scalar()
+// readsAsPairs reports whether an object is meant as the keys and values of an Array of Tuples, and not as one of those Tuples.
+func (f *filler) readsAsPairs(array *target, n datum.Node) bool {
+	pair := array.b.Type.Elems[0]
+	switch {
+	case pair.Kind != column.Tuple || len(pair.Elems) != 2 || !pair.Elems[0].Scalar() || array.b.InVariant():
+		return false
+	case f.tree.IsMap(n) || f.tree.Names(n) != nil:
+		return f.tree.IsMap(n)
+	case len(pair.Names) == 0:
+		return true
+	}
+	return pair.Names[0] == entryKey && datum.Member(f.tree, n, []byte(entryKey)) == datum.None
 }
 
 // pairs reads an object into an Array of Tuples of a key and its value.
@@ -107,6 +120,13 @@ func (f *filler) listedEntries(t *target, n datum.Node) error {
 		key, value := f.partsOf(entry)
 		if key == datum.None {
 			return fmt.Errorf("the value is an array, but the type is %s, and element %d is no key with its value", t.b.Type, count)
+		}
+
+		if tree.IsExcluded(key) {
+			continue
+		}
+		if value != datum.None && tree.IsExcluded(value) {
+			value = datum.None
 		}
 
 		keys := t.elems[0]

@@ -1,7 +1,6 @@
 package decode
 
 import (
-	"bytes"
 	"slices"
 	"strings"
 
@@ -12,7 +11,9 @@ import (
 type exclusion struct {
 	isEnd  bool
 	within map[string]*exclusion
-	folded []byte
+	// longest is the length of the longest of those names.
+	longest int
+	folded  []byte
 }
 
 // newExclusion returns nil without paths. Under unnest a path counts from the element and from each parent, as a column's does.
@@ -51,10 +52,13 @@ func (e *exclusion) at(path Path) *exclusion {
 		if e.within[lower] == nil {
 			e.within[lower] = &exclusion{}
 		}
+		e.longest = max(e.longest, len(lower))
 		e = e.within[lower]
 	}
 	return e
 }
+
+func (e *exclusion) hidesAll() bool { return e != nil && e.isEnd }
 
 // apply hides the excluded fields within a value, through arrays and through text that holds JSON.
 // It reports whether there were any.
@@ -86,13 +90,14 @@ func (e *exclusion) apply(tree *datum.Tree, o *opener, n datum.Node) (edited boo
 func (e *exclusion) applyTo(tree *datum.Tree, o *opener, member datum.Node, key []byte) (edited bool) {
 	e.folded = appendFolded(e.folded[:0], key)
 	next := e.within[string(e.folded)]
-	if next == nil {
+	for dot := 0; next == nil && dot < len(e.folded); dot++ {
 		// A key like "user.email" is within the excluded "user".
-		head, _, isDotted := bytes.Cut(e.folded, []byte("."))
-		next = e.within[string(head)]
-		if !isDotted || next == nil || !next.isEnd {
-			return false
+		if outer := e.folded[:dot]; e.folded[dot] == '.' && dot <= e.longest && e.within[string(outer)].hidesAll() {
+			next = e.within[string(outer)]
 		}
+	}
+	if next == nil {
+		return false
 	}
 
 	if next.isEnd {

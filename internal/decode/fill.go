@@ -54,8 +54,9 @@ func (f *filler) put(t *target, n datum.Node) error {
 	tree := f.tree
 	switch kind := tree.Kind(n); {
 	case kind == datum.Text && t.shortcut == column.StringShortcut && !tree.IsEdited(n):
-		t.b.String(tree.Bytes(n))
-		return nil
+		text := tree.Bytes(n)
+		t.b.String(text)
+		return f.spend(len(text)) // a parent's text is stored once for each element
 	case kind == datum.Int && t.shortcut == column.IntegerShortcut:
 		if v := int64(tree.Word(n)); t.b.Integer(v < 0, uint64(max(v, -v))) {
 			return nil
@@ -78,7 +79,11 @@ func (f *filler) putUnusual(t *target, n datum.Node) error {
 	case f.tree.IsForeign(n):
 		return errors.New("the value has only fields that its schema lacks; was it written with another schema?")
 	case typ.Scalar() && kind < datum.Array:
+		f.scalar.Bytes = nil
 		f.tree.Read(n, &f.scalar)
+		if err := f.spend(len(f.scalar.Bytes)); err != nil {
+			return err
+		}
 		return f.scalar.Put(t.b)
 	case typ.Kind.Textual() || typ.Kind == column.Dynamic:
 		return f.putAsJSON(t, n)
@@ -107,15 +112,15 @@ func (f *filler) container(t *target, n datum.Node) error {
 	switch kind := t.b.Type.Kind; {
 	case kind == column.Array && isArray:
 		return f.array(t, n)
-	case kind == column.Array && holdsPairs(t.b.Type) && f.tree.Names(n) == nil && !f.knowsAnyKey(t.elems[0], n):
+	case kind == column.Array && f.readsAsPairs(t, n):
 		return f.pairs(t, n)
 	case kind == column.Tuple && isArray:
 		return f.tuple(t, n)
 	case kind == column.Tuple && t.members != nil:
 		return f.namedTuple(t, n)
-	case kind == column.Map && isArray:
+	case kind == column.Map && isArray && !t.b.InVariant():
 		return f.listedEntries(t, n)
-	case kind == column.Map:
+	case kind == column.Map && !isArray:
 		return f.entries(t, n)
 	case kind == column.JSON && !isArray:
 		return f.putAsJSON(t, n)
@@ -129,8 +134,8 @@ func (f *filler) putAsJSON(t *target, n datum.Node) error {
 	defer f.doneWithText()
 
 	r.written = f.tree.AppendJSON(r.written[:0], n)
-	if len(r.written) > f.allowed {
-		return f.overspent()
+	if err := f.spend(len(r.written)); err != nil {
+		return err
 	}
 	if t.b.Type.Kind.Textual() {
 		return t.b.Text(r.written)
@@ -159,8 +164,11 @@ func (l *ledger) complete(b *column.Builder, row int) error {
 	return nil
 }
 
+// ErrNoValue is in the error for a value that a strict plan lacks.
+var ErrNoValue = errors.New("it is null or missing")
+
 func errNoValue(t *column.Type) error {
-	return fmt.Errorf("it is null or missing, and strict keeps the zero of %s from standing for that", t)
+	return fmt.Errorf("%w, and strict keeps the zero of %s from standing for that", ErrNoValue, t)
 }
 
 // putPart appends one element, key or member, which gets its default if it counts as missing.

@@ -56,6 +56,9 @@ func (r *Rows) leftovers(before tally) (used bool, err error) {
 	r.collected = append(r.collected[:0], '{')
 	visit := func(path []byte, n datum.Node, outspelt bool) error {
 		r.leftover = r.fill.tree.AppendJSON(r.leftover[:0], n)
+		if err := r.ledger.spend(len(path) + len(r.leftover)); err != nil {
+			return err
+		}
 		isUsed, err := r.useLeftover(Leftover{Path: path, Value: r.leftover, Outspelt: outspelt})
 		used = used || isUsed
 		if !isUsed {

@@ -82,6 +82,7 @@ func Within(place string, err error) error {
 func (r *Rows) jsonRow(pos, depth int) (int, error) {
 	s, root, before := &r.json, r.levels.root(), r.ledger.tally
 	r.beginRecord()
+	r.Index++
 	end, err := s.object(root, pos, depth, r.count)
 	if err != nil {
 		return 0, s.preferSyntax(pos, depth, err)

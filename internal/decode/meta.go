@@ -23,7 +23,7 @@ func (r *Rows) putMeta(i int) error {
 	case MetaOffset:
 		return b.Digits(strconv.AppendInt(r.json.borrow(""), m.Offset, 10))
 	case MetaIndex:
-		return b.Digits(strconv.AppendInt(r.json.borrow(""), int64(r.index), 10))
+		return b.Digits(strconv.AppendInt(r.json.borrow(""), int64(r.currentIndex()), 10))
 	case MetaTimestamp:
 		if m.Timestamp < 0 {
 			return nil
@@ -43,6 +43,9 @@ func (r *Rows) putMeta(i int) error {
 		}
 	}
 
+	if err := r.ledger.spend(len(value)); err != nil {
+		return err
+	}
 	switch {
 	case value == nil:
 		return nil
@@ -50,6 +53,14 @@ func (r *Rows) putMeta(i int) error {
 		return b.Text(value)
 	}
 	return r.fill.putJSON(t, value)
+}
+
+// currentIndex is the place of the current element or record. A handler has neither, and gets that of its row.
+func (r *Rows) currentIndex() int {
+	if r.Index < 0 {
+		return r.OfMessage()
+	}
+	return r.Index
 }
 
 // putHeaders gives a column the headers as a map of their names and texts.

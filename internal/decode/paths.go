@@ -132,6 +132,9 @@ func (f *follower) follow(w walk, t *target, at *field, n datum.Node, rest []*fi
 	}
 
 	inner, err := f.opener.open(f.tree, n)
+	if err != nil && !errors.Is(err, errNoContainer) {
+		_ = f.spend(len(f.tree.Bytes(n))) // for the time, as it may be tried for each element; the row's end notices
+	}
 	if err != nil {
 		return false, f.cannotEnter(w, at, n, rest[0], err)
 	}
@@ -140,6 +143,9 @@ func (f *follower) follow(w walk, t *target, at *field, n datum.Node, rest []*fi
 	takesMany := t != nil && t.b.Type.Kind == column.Array
 	switch {
 	case isArray && next.index >= 0:
+		if err := f.spend(min(next.index, int(f.tree.End(inner)-inner))); err != nil {
+			return false, err
+		}
 		if element := f.tree.Element(inner, next.index); element != datum.None {
 			return f.follow(w, t, next, element, rest[1:])
 		}

@@ -64,9 +64,11 @@ type Options struct {
 	Excludes bool
 	// Strict keeps a type's zero from standing for a null or missing value.
 	Strict bool
-	// Underscores lets a column like geo_city take city within geo.
+	// Underscores lets a column like geo_city take city within geo, unless the unknown fields have a use.
 	Underscores bool
 	FarTimes    column.FarTimes
+	// Widens says that a column is altered for a value that it refuses.
+	Widens bool
 	// Growing says that columns will be added for new fields.
 	Growing bool
 	// Weights has an entry for each shard.
@@ -189,6 +191,7 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 	isInferred := c.Inferred && rule.Unit == "" && rule.Layout == "" && rule.Scale == nil && rule.TakesField()
 	typ, err := column.Parse(c.Type, column.TimeOptions{
 		Zone: zone, Unit: rule.Unit, Layout: rule.Layout, Far: p.options.FarTimes, Years: p.Table.AllYears, Inferred: isInferred,
+		ExactDecimals: p.options.Widens,
 	})
 	if err != nil && c.Kind == "DEFAULT" && rule.Name == "" {
 		return nil // the server fills it
@@ -219,7 +222,7 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 	}
 
 	planned.accesses = p.accessesOf(planned.Paths, false)
-	if p.options.Underscores && !p.options.Growing && len(rule.From) == 0 && len(planned.Paths) > 0 {
+	if p.options.Underscores && !p.WatchesUnknown() && len(rule.From) == 0 && len(planned.Paths) > 0 {
 		planned.accesses = append(planned.accesses, p.accessesOf(underscorePaths(c.Name), true)...)
 	}
 

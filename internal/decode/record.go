@@ -80,7 +80,6 @@ func (r *Rows) beginRecord() {
 	r.fill.tree.Rewind(datum.Mark{})
 	r.follower.epoch++
 	r.levels.all[0].top.node = datum.None
-	r.index = r.OfMessage()
 }
 
 // EndRecord finishes a row with the fields of an object in the tree, which may be None. matched
@@ -105,10 +104,7 @@ func (r *Rows) FromScope(scope *Scope) error {
 		r.lastRecord = scope.record
 		r.follower.epoch++
 	}
-	r.index = scope.Index
-	if len(scope.Levels) == 1 {
-		r.index = r.OfMessage()
-	}
+	r.Index = scope.Index
 
 	before := r.ledger.tally
 	for i, n := range scope.Levels {

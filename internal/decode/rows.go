@@ -19,6 +19,8 @@ type Rows struct {
 	FramedKey func(*source.Message, *datum.Tree) (_ datum.Node, text []byte, err error)
 	// Partial says that the current message has only some of its fields by design, so strict does not ask for the others.
 	Partial bool
+	// Index is for MetaIndex. The caller of EndRecord sets it to the record's place in its message.
+	Index int
 	// SamplesAll has UnknownNames look at every message.
 	SamplesAll bool
 
@@ -32,7 +34,6 @@ type Rows struct {
 	message    *source.Message
 	messages   int    // since the last Freeze
 	count      int    // finished rows
-	index      int    // of the current row, for MetaIndex
 	lastRecord uint64 // of the last Scope
 
 	ledger   ledger
@@ -106,7 +107,7 @@ const Damaged = "damaged: "
 func (r *Rows) Begin(m *source.Message) error {
 	r.message = m
 	r.changes.first = r.count
-	r.Partial = false
+	r.Partial, r.Index = false, -1
 	r.ledger.sampling = r.messages%sampleEvery == 0 || r.SamplesAll
 	r.messages++
 	r.fill.inUse = 0 // in case of a panic

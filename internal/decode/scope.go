@@ -13,7 +13,7 @@ type Scope struct {
 	Tree *datum.Tree
 	// Levels has the record first, and then the value at each step of unnest.
 	Levels []datum.Node
-	// Index is the element's place in its array.
+	// Index is the element's place in its array, or without unnest the record's in its message.
 	Index int
 	// record counts the records, whose nodes may have the same numbers.
 	record uint64
@@ -37,14 +37,14 @@ func NewSplitter(tree *datum.Tree, unnest Path, exclude []Path) *Splitter {
 	return s
 }
 
-// Each visits the scopes of a record. A scope is valid during its visit.
-func (s *Splitter) Each(record datum.Node, visit func(*Scope) error) error {
+// Each visits the scopes of the record that has that place in its message. A scope is valid during its visit.
+func (s *Splitter) Each(record datum.Node, place int, visit func(*Scope) error) error {
 	if s.exclude != nil {
 		s.exclude.apply(s.scope.Tree, &s.opener, record)
 	}
 
 	s.scope.record++
-	s.scope.Index = 0
+	s.scope.Index = place
 	return s.enter(0, record, visit)
 }
 
@@ -103,23 +103,41 @@ func isNothing(tree *datum.Tree, n datum.Node) bool {
 	return tree.Kind(n) == datum.Null || tree.Kind(n) == datum.Text && len(tree.Bytes(n)) == 0
 }
 
+// Lookup finds one name in scopes. It remembers what each parent has, as those stay the same for many elements.
+type Lookup struct {
+	finder datum.Finder
+	levels []lookedAt
+}
+
+type lookedAt struct {
+	value visit
+	found datum.Node
+}
+
+// NewLookup makes a lookup for the splitter's scopes.
+func (s *Splitter) NewLookup(name string) Lookup {
+	return Lookup{finder: datum.NewFinder(name), levels: make([]lookedAt, len(s.scope.Levels))}
+}
+
 // Find looks a name up on the element and then on each parent, and returns None if none has it.
 // The name of a step of unnest stands for the current element there.
-func (s *Splitter) Find(finder *datum.Finder) datum.Node {
+func (s *Splitter) Find(l *Lookup) datum.Node {
 	scope := &s.scope
 	for level := len(scope.Levels) - 1; level >= 0; level-- {
-		n := scope.Levels[level]
-		if scope.Tree.Kind(n) != datum.Object {
-			if n, _ = s.opener.open(scope.Tree, n); n == datum.None {
-				continue
+		n, last := scope.Levels[level], &l.levels[level]
+		if last.value != (visit{scope.record, n}) {
+			*last = lookedAt{visit{scope.record, n}, datum.None}
+			if inner, err := s.opener.open(scope.Tree, n); err == nil {
+				last.found = l.finder.In(scope.Tree, inner)
 			}
 		}
 
-		if found := finder.In(scope.Tree, n); found != datum.None {
-			if level < len(s.unnest) && strings.EqualFold(finder.Name(), s.unnest[level]) {
-				return scope.Levels[level+1]
-			}
-			return found
+		switch {
+		case last.found == datum.None:
+		case level < len(s.unnest) && strings.EqualFold(l.finder.Name(), s.unnest[level]):
+			return scope.Levels[level+1]
+		default:
+			return last.found
 		}
 	}
 	return datum.None

@@ -131,25 +131,10 @@ func affinityOfScalar(t *column.Type, s *datum.Scalar) affinity {
 // knowsEveryKey reports whether a Tuple has a member for each key of an object. If not, it would
 // skip part of the value.
 func (f *filler) knowsEveryKey(t *target, n datum.Node) bool {
-	known, all := f.countKnownKeys(t, n)
-	return t.members != nil && known == all
-}
-
-// knowsAnyKey reports whether an object looks like one value of a Tuple.
-func (f *filler) knowsAnyKey(t *target, n datum.Node) bool {
-	known, _ := f.countKnownKeys(t, n)
-	return known > 0 && !f.tree.IsMap(n)
-}
-
-func (f *filler) countKnownKeys(t *target, n datum.Node) (known, all int) {
 	for member := n + 1; t.members != nil && member < f.tree.End(n); member = f.tree.End(member) {
-		if f.tree.IsHidden(member) {
-			continue
-		}
-		all++
-		if t.members.exact[string(f.tree.Key(n, member))] != nil {
-			known++
+		if !f.tree.IsHidden(member) && t.members.exact[string(f.tree.Key(n, member))] == nil {
+			return false
 		}
 	}
-	return known, all
+	return t.members != nil
 }

@@ -42,8 +42,7 @@ type Column struct {
 	Kind       string // empty, DEFAULT, EPHEMERAL, MATERIALIZED or ALIAS
 	Expression string
 	// Inferred says that sink has chosen the type from values, and nobody has changed it or its comment since.
-	Inferred   bool
-	HasComment bool
+	Inferred bool
 }
 
 // InferredMark starts the comment of an Inferred column, and its type follows. It is a stored format, of version 1.
@@ -76,13 +75,7 @@ func (c Column) Computed() bool { return c.Kind == "MATERIALIZED" || c.Kind == "
 
 // Equal reports whether both tables would make the same rows of a message.
 func (t *Table) Equal(other *Table) bool {
-	return t == other || t.Name == other.Name && t.Zone == other.Zone && slices.EqualFunc(t.Columns, other.Columns, Column.isLike)
-}
-
-// isLike leaves out a comment of the user's, which servers need not agree on.
-func (c Column) isLike(other Column) bool {
-	c.HasComment = other.HasComment
-	return c == other
+	return t == other || t.Name == other.Name && t.Zone == other.Zone && slices.Equal(t.Columns, other.Columns)
 }
 
 // Definition lists the columns for CREATE TABLE.

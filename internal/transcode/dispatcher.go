@@ -26,6 +26,8 @@ type dispatcher struct {
 
 	// record is the latest of the current message, or nil if the format has no records.
 	record format.Record
+	// records counts those of the message so far.
+	records int
 	// failed is the table that has refused it.
 	failed int
 	// appendScope is bound once, not for each record.
@@ -41,8 +43,9 @@ type (
 )
 
 func newDispatcher(t *Transcoder, tables []*format.Row, tree *datum.Tree) *dispatcher {
-	d := &dispatcher{transcoder: t, tables: tables, tree: tree, router: newRouter(t, tree)}
+	d := &dispatcher{transcoder: t, tables: tables, tree: tree}
 	d.splitter = decode.NewSplitter(tree, t.options.Unnest, t.options.Exclude)
+	d.router = newRouter(t, tree, d.splitter)
 	d.isWhole = d.plansNeedWholeRecords() || d.router != nil && d.router.needsFields()
 	d.appendScope = d.giveScope
 	return d
@@ -54,7 +57,7 @@ func (d *dispatcher) plansNeedWholeRecords() bool {
 
 // begin starts a message, or with nil lets go of the last.
 func (d *dispatcher) begin(m *source.Message) {
-	d.record, d.failed = nil, 0
+	d.record, d.records, d.failed = nil, 0, 0
 	if d.router != nil {
 		d.router.begin(m)
 	}
@@ -82,7 +85,7 @@ func (d *dispatcher) jsonReader() func(*source.Message) error {
 	read := d.tables[0].JSON
 	if !d.readsJSONInOnePass() {
 		walker := &decode.Walker{}
-		split := func(record datum.Node) error { return d.splitter.Each(record, d.appendScope) }
+		split := d.split
 		read = func(text []byte) error { return walker.Records(text, d.tree, split) }
 	}
 
@@ -116,10 +119,15 @@ func (d *dispatcher) giveRecord(record format.Record) error {
 		}
 	}
 
-	switch {
-	case d.isWhole:
+	if d.isWhole {
 		return d.giveWhole(record)
-	case d.router == nil:
+	}
+
+	for _, row := range d.tables {
+		row.Index = d.records
+	}
+	d.records++
+	if d.router == nil {
 		return d.tables[0].Append(record)
 	}
 	return d.eachTaker(func(row *format.Row) error { return row.Append(record) })
@@ -134,7 +142,13 @@ func (d *dispatcher) giveWhole(record format.Record) error {
 	if err != nil {
 		return err
 	}
-	return d.splitter.Each(n, d.appendScope)
+	return d.split(n)
+}
+
+// split gives the tables the scopes of a record in the tree.
+func (d *dispatcher) split(record datum.Node) error {
+	d.records++
+	return d.splitter.Each(record, d.records-1, d.appendScope)
 }
 
 // giveScope gives a record or an element to the tables that take it.
@@ -142,7 +156,10 @@ func (d *dispatcher) giveScope(scope *decode.Scope) error {
 	if d.router == nil {
 		return d.tables[0].FromScope(scope)
 	}
-	d.router.look(d.splitter)
+	// A parent's values are read again for each element, so the message's allowance limits that too.
+	if err := d.tables[0].Spend(d.router.look(d.splitter, d.tree)); err != nil {
+		return err
+	}
 	return d.eachTaker(func(row *format.Row) error { return row.FromScope(scope) })
 }
 

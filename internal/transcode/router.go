@@ -12,7 +12,7 @@ type router struct {
 	transcoder *Transcoder
 	// scope has the filter first, and then the condition of each route.
 	scope   *filter.Scope
-	finders []datum.Finder // for each of its fields
+	lookups []decode.Lookup // for each of its fields
 	fields  []datum.Node
 	takers  []bool
 
@@ -20,16 +20,16 @@ type router struct {
 }
 
 // newRouter returns nil if every record goes to the mapping's own table.
-func newRouter(t *Transcoder, tree *datum.Tree) *router {
+func newRouter(t *Transcoder, tree *datum.Tree, splitter *decode.Splitter) *router {
 	if t.filter == nil && len(t.conditions) == 0 {
 		return nil
 	}
 	expressions := append([]*filter.Expression{t.filter}, t.conditions...)
 	r := &router{transcoder: t, scope: filter.NewScope(tree, expressions...), takers: make([]bool, len(t.targets))}
 	for _, name := range r.scope.Fields() {
-		r.finders = append(r.finders, datum.NewFinder(name))
+		r.lookups = append(r.lookups, splitter.NewLookup(name))
 	}
-	r.fields = make([]datum.Node, len(r.finders))
+	r.fields = make([]datum.Node, len(r.lookups))
 	return r
 }
 
@@ -40,7 +40,7 @@ func (r *router) begin(m *source.Message) {
 }
 
 // needsFields reports whether the expressions name anything but metadata.
-func (r *router) needsFields() bool { return len(r.finders) > 0 }
+func (r *router) needsFields() bool { return len(r.lookups) > 0 }
 
 // passes applies the filter alone, to the values of its fields.
 func (r *router) passes(fields []datum.Node) (bool, error) {
@@ -48,11 +48,16 @@ func (r *router) passes(fields []datum.Node) (bool, error) {
 	return r.scope.Holds(0)
 }
 
-// look finds the fields in the splitter's current scope.
-func (r *router) look(splitter *decode.Splitter) {
-	for i := range r.finders {
-		r.fields[i] = splitter.Find(&r.finders[i])
+// look finds the fields in the splitter's current scope. It returns how many nested values the conditions may have to read.
+func (r *router) look(splitter *decode.Splitter, tree *datum.Tree) (nested int) {
+	for i := range r.lookups {
+		n := splitter.Find(&r.lookups[i])
+		r.fields[i] = n
+		if n != datum.None {
+			nested += int(tree.End(n) - n - 1)
+		}
 	}
+	return nested
 }
 
 // route says for each target whether it takes the record. The answer is valid until the next call.

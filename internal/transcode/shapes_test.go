@@ -348,3 +348,28 @@ func TestCoverageFindsAFrequentFieldAmongEndlessOthers(t *testing.T) {
 		t.Errorf("got %v, of %d names", fields, len(coverage.unknown))
 	}
 }
+
+func TestIndexIsARecordsPlaceWhateverIsDroppedOrRouted(t *testing.T) {
+	const message = `[{"a":1},{"a":2},{"a":3}]`
+	index := []decode.Rule{{Name: "at", Meta: decode.MetaIndex}}
+	shape{Options: Options{Columns: index, Filter: "a != 1"}, columns: "a UInt8; at UInt8"}.expect(t, message, "2 1 | 3 2")
+	routes := []Route{{When: "a == 2", Table: tableNamed("other"), Columns: index}}
+	shape{Options: Options{Columns: index, Routes: routes}, columns: "a UInt8; at UInt8"}.expect(t, message, "1 0 | 3 2 // 2 1")
+}
+
+func TestAValueIsNotBentIntoAnotherShapeByChance(t *testing.T) {
+	shape{columns: "v Variant(IPv4, String); m Variant(Map(UInt8, UInt8), String); p Array(Tuple(name String, city String)); c Time"}.expect(t,
+		`{"v":300,"m":[[1,2]],"c":-1.9}`, "'300' '[[1,2]]' [] '-00:00:01'",
+		`{"p":{"Name":"x","City":"y"}}`, "!the value is an object",
+	)
+}
+
+func TestExcludeReachesDottedKeysAndListedEntries(t *testing.T) {
+	options := Options{Exclude: []decode.Path{path("user.email"), path("m.value")}, Unknown: "column.rest"}
+	shape{Options: options, columns: "m Map(String, String); rest String"}.expect(t, `{"m":[{"key":"k","value":"secret"}],"user.email.work":"secret"}`, "{'k':''} ''")
+}
+
+func TestUnderscoresTakeNothingFromTheUnknownFields(t *testing.T) {
+	const schema = `syntax = "proto3"; message M { int32 id = 1; repeated string tags = 2; }`
+	shape{Options: Options{Format: "protobuf", Unknown: "column.rest"}, schema: schema, columns: "id UInt8; tags_count UInt8; rest String"}.expect(t, "\x08\x01\x12\x01a", `1 0 '{"tags":["a"]}'`)
+}

@@ -13,7 +13,7 @@ import (
 )
 
 // maxTrials bounds the decoders that a widener keeps, and maxWidenings the columns that one message can widen.
-const maxTrials, maxWidenings = 16, 16
+const maxTrials, maxWidenings = 24, 16
 
 // Widening is a column that needs a wider type.
 type Widening struct {
@@ -30,6 +30,8 @@ type widener struct {
 	plans *Plans
 	// trials has a decoder for each list of widenings that has been tried.
 	trials map[string]*Decoder
+	// last is what was found last, and is likely to suit the next message too.
+	last []Widening
 }
 
 // conflict is a column that has refused a value.
@@ -40,7 +42,7 @@ type conflict struct {
 
 // conflictOf is the zero conflict for any other error.
 func (d *Decoder) conflictOf(err error) conflict {
-	if failure, ok := errors.AsType[*decode.Error](err); ok && failure.Column != "" {
+	if failure, ok := errors.AsType[*decode.Error](err); ok && failure.Column != "" && !errors.Is(err, decode.ErrNoValue) {
 		return conflict{d.dispatcher.failed, failure.Column}
 	}
 	return conflict{}
@@ -48,51 +50,85 @@ func (d *Decoder) conflictOf(err error) conflict {
 
 // find returns the widenings that a message needs, or nil if none would do. Its error adds to the message's reason.
 func (w *widener) find(m *source.Message, first conflict) ([]Widening, error) {
-	var found []Widening
-	for next := first; next != (conflict{}) && len(found) < maxWidenings; {
+	if first == (conflict{}) {
+		return nil, nil
+	}
+	if w.last != nil && w.try(m, w.last).passes {
+		return w.last, nil
+	}
+
+	found, refusal := w.widest(m, first)
+	if found == nil {
+		return nil, refusal
+	}
+	for i, widest := range found {
+		for _, narrower := range w.candidates(conflict{widest.Target, widest.Old.Name})[:widest.rank] {
+			found[i] = narrower
+			if w.try(m, found).passes {
+				break
+			}
+			found[i] = widest
+		}
+	}
+	w.last = found
+	return found, nil
+}
+
+// widest gives each column that refuses the message its widest type. That tells in few trials whether any would do.
+func (w *widener) widest(m *source.Message, next conflict) (found []Widening, refusal error) {
+	for len(found) < maxWidenings && next != (conflict{}) {
 		if refusal := w.plans.barred[next.column]; refusal != nil {
 			return nil, refusal
 		}
-
-		widening, err := w.widenOne(m, found, &next)
-		if widening == nil {
-			return nil, nil
+		candidates := w.candidates(next)
+		if len(candidates) == 0 {
+			break
 		}
-		found = append(found, *widening)
-		if err == nil {
+
+		found = append(found, candidates[len(candidates)-1])
+		outcome := w.try(m, found)
+		if outcome.passes {
 			return found, nil
 		}
+		if outcome.conflict == next {
+			break
+		}
+		next = outcome.conflict
 	}
 	return nil, nil
 }
 
-// widenOne finds the narrowest type that ends a conflict. It returns what still refuses the message, and moves on to that conflict.
-func (w *widener) widenOne(m *source.Message, earlier []Widening, c *conflict) (*Widening, error) {
+// candidates lists a column's widenings, the narrowest first.
+func (w *widener) candidates(c conflict) (all []Widening) {
 	plan := w.plans.Tables[c.target]
 	old := plan.Table.Column(c.column)
 	for rank, typ := range plan.WiderTypes(c.column) {
 		wider := old
 		wider.Type = typ
-		wider.Inferred = true // for the trial at least, so that the value is taken whole
-		widening := Widening{Target: c.target, Old: old, Wider: wider, rank: rank}
-
-		trial, err := w.trialOf(append(slices.Clip(earlier), widening))
-		if err != nil {
-			continue
-		}
-		err = trial.readSafely(m)
-		next := trial.conflictOf(err)
-		for _, row := range trial.tables {
-			row.Rollback()
-		}
-		trial.freeze(&Content{})
-		if next != *c {
-			*c = next
-			widening.Wider.Inferred = old.Inferred || !old.HasComment
-			return &widening, err
-		}
+		all = append(all, Widening{Target: c.target, Old: old, Wider: wider, rank: rank})
 	}
-	return nil, nil
+	return all
+}
+
+// trialOutcome is whether a message passes, and otherwise any column that refuses it.
+type trialOutcome struct {
+	passes   bool
+	conflict conflict
+}
+
+func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
+	trial, err := w.trialOf(widenings)
+	if err != nil {
+		return trialOutcome{}
+	}
+
+	err = trial.readSafely(m)
+	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err)}
+	for _, row := range trial.tables {
+		row.Rollback()
+	}
+	trial.freeze(&Content{})
+	return outcome
 }
 
 // trialOf returns a decoder for tables that have been widened so.
@@ -110,7 +146,10 @@ func (w *widener) trialOf(widenings []Widening) (*Decoder, error) {
 		tables = append(tables, plan.Table)
 	}
 	for _, widening := range widenings {
-		tables[widening.Target] = tables[widening.Target].With(widening.Wider)
+		// Nobody has said that a number is a time, if the column was a date.
+		wider := widening.Wider
+		wider.Inferred = wider.Inferred || !strings.Contains(widening.Old.Type, "DateTime") && strings.Contains(wider.Type, "DateTime")
+		tables[widening.Target] = tables[widening.Target].With(wider)
 	}
 
 	quiet := *w.plans.transcoder

@@ -33,6 +33,8 @@ var errTooLarge = fmt.Errorf("its blocks are larger than the limit of %d MiB", m
 // containers is what a Reader keeps between container files.
 type containers struct {
 	schemas map[string]*Schema // by their text
+	// items counts those of all records of the current file, which maxItems bounds together.
+	items int64
 }
 
 // header is the start of a container file.
@@ -53,6 +55,7 @@ func (r *Reader) eachInContainer(message []byte, visit func(format.Record) error
 	}
 
 	records, room := int64(0), maxExpanded
+	r.files.items = 0
 	for len(file.rest) > 0 {
 		count, stored := file.long(), file.take(file.long())
 		if sync := file.take(syncSize); !bytes.Equal(sync, h.sync) || count < 0 || count > maxItems-records {
@@ -78,6 +81,10 @@ func (r *Reader) eachInBlock(schema *Schema, data []byte, before, count int64, v
 		r.cursor.start(data)
 		r.cursor.skip(schema.root, 0)
 		length, err := len(data)-len(r.cursor.rest), r.cursor.err
+		r.files.items += r.cursor.items
+		if r.files.items > maxItems {
+			return fmt.Errorf("the container file has more items than the limit of %d", maxItems)
+		}
 
 		var record *Record
 		if err == nil {

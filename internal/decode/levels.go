@@ -55,7 +55,7 @@ type route struct {
 }
 
 func newLevel(path string) *level {
-	return &level{top: field{child: newObject(path), index: -1, node: datum.None}}
+	return &level{top: field{finding: finding{node: datum.None}, uses: uses{child: newObject(path), index: -1}}}
 }
 
 func newLevels(p *Plan, columns []rowColumn) *levels {
@@ -174,7 +174,7 @@ func (f *field) within(s step, guessed bool) *field {
 				return item
 			}
 		}
-		f.items = append(f.items, &field{name: f.name + s.name, index: s.index, silent: true})
+		f.items = append(f.items, &field{name: f.name + s.name, uses: uses{index: s.index, silent: true}})
 		return f.items[len(f.items)-1]
 	}
 

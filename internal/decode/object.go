@@ -43,40 +43,59 @@ type object struct {
 	mayTakeEntries bool
 }
 
-// field is a known key.
+// field is a known key, or one element of an array that a path picks.
 type field struct {
 	name string
+	// target is set if the value goes to one builder, and nowhere else.
+	target *target
+	expectation
+	finding
+	uses
+}
+
+// expectation lets the one pass over JSON recognise a key without looking it up.
+type expectation struct {
+	// next is the field that followed it last time.
+	next *field
 	// quoted is "name": as two words, to compare under mask with the next 16 bytes of
 	// a message. For a name that does not fit, it never matches and long is set.
 	quoted, mask [2]uint64
 	long         string
-	next         *field
-	target       *target  // set if the value goes to one builder, and nowhere else
-	child        *object  // of a path that leads through this field
-	items        []*field // of paths that pick one element of this field
-	index        int      // of such an element, and -1 for a key
-	prefix       string   // the path of its object
-	// ending and passing are the columns of some levels whose paths end here, or lead through.
-	ending, passing []int
-	// asked says that a path which is not guessed leads through it.
-	asked bool
-	// doubtful says that only a gate or guessed paths know of it, so it can still be an unknown field.
-	doubtful bool
-	unnested bool // it is a step of unnest
-	silent   bool // the members within it are never unknown fields
+}
 
-	// The rest describes the value that the field had in pass.
-	pass     uint64
+// finding is the value that a field has had in one pass of its object.
+type finding struct {
+	pass uint64
+	// pos and end are its place in JSON text, and node its place in a tree.
 	pos, end int
-	read     bool       // the value is in the builder already
-	inexact  bool       // the key matched only in another letter case
-	spelling []byte     // that key
-	plain    bool       // the value is a string without escapes
-	node     datum.Node // the value, if it is in a tree
+	node     datum.Node
+
+	read  bool // the value is in the builder already
+	plain bool // it is a string without escapes
+	// inexact says that the key has matched only in another letter case, which spelling has.
+	inexact  bool
+	spelling []byte
 
 	// counted is the last object within it whose unknown members were counted, and unknown the number of those in the last matched.
 	counted visit
 	unknown int
+}
+
+// uses is what the paths of a plan want of a field.
+type uses struct {
+	// ending and passing are the columns of some levels whose paths end here, or lead through.
+	ending, passing []int
+	child           *object  // has the members that those paths go on to
+	items           []*field // has the elements that they pick
+	index           int      // of such an element, and -1 for a key
+	prefix          string   // the path of its object
+
+	// asked says that a path which is not guessed leads through it.
+	asked bool
+	// doubtful says that no column has asked for it, so it can still be an unknown field. It is known to a gate, or to guessed paths.
+	doubtful bool
+	unnested bool // it is a step of unnest
+	silent   bool // the members within it are never unknown fields
 }
 
 func newObject(path string) *object {
@@ -91,7 +110,7 @@ func (o *object) field(name string) *field {
 
 	o.mayTakeEntries = o.mayTakeEntries || name == entryKey || name == entryValue
 
-	f := &field{name: name, index: -1, prefix: o.path, quoted: [2]uint64{1}}
+	f := &field{name: name, expectation: expectation{quoted: [2]uint64{1}}, uses: uses{index: -1, prefix: o.path}}
 	switch quoted := append(datum.AppendQuoted(nil, []byte(name)), ':'); {
 	case len(quoted) != len(name)+3: // a name with escapes is always looked up
 	case len(quoted) > 16:

@@ -67,7 +67,7 @@ type relayed struct {
 	relays []*testserver.Relay // to each shard
 }
 
-// In every 1,000 messages, one is refused by the decoder and one by the server.
+// In every 1,000 messages, one is refused by the decoder and one by the server. The size soon needs a wider column.
 func chaosMessage(id int) string {
 	switch id % 1000 {
 	case 333:
@@ -75,7 +75,7 @@ func chaosMessage(id int) string {
 	case 777:
 		return fmt.Sprintf(`{"id":%d,"qty":150}`, id)
 	}
-	return fmt.Sprintf(`{"id":%d,"qty":%d%s}`, id, id%100, []string{"", `,"tier":"gold"`}[id%2])
+	return fmt.Sprintf(`{"id":%d,"size":%[1]d,"qty":%d%s}`, id, id%100, []string{"", `,"tier":"gold"`}[id%2])
 }
 
 // One topic feeds a table with position columns, and in another group a table with
@@ -90,7 +90,7 @@ func TestChaos(t *testing.T) {
 		c.shards = append(c.shards, testenv.NewDatabase(t, testenv.OwnClickHouse(t), c.name))
 	}
 	for _, db := range c.shards {
-		db.Query("CREATE TABLE t " + columns + ", topic String, part UInt32, pos UInt64" + engine)
+		db.Query("CREATE TABLE t " + columns + ", size UInt8, topic String, part UInt32, pos UInt64" + engine)
 		db.Query("CREATE TABLE viewed " + columns + engine)
 		db.Query("CREATE TABLE copy " + columns + engine)
 		db.Query("CREATE MATERIALIZED VIEW v TO copy AS SELECT * FROM viewed")
@@ -206,7 +206,7 @@ func (c *chaos) add() {
 	c.destination += "]"
 	batch := fmt.Sprintf("%sbatch: {rows: %d, interval: 100ms}, ", exact, rows)
 	c.instances = append(c.instances, &relayed{c.startWith(
-		c.mapping(batch+"name: t, shard_by: id, columns: [{name: topic, meta: topic}, {name: part, meta: partition}, {name: pos, meta: offset}]"),
+		c.mapping(batch+"name: t, shard_by: id, schema: {on_conflict: widen}, columns: [{name: topic, meta: topic}, {name: part, meta: partition}, {name: pos, meta: offset}]"),
 		batch+fmt.Sprintf("name: viewed, table: viewed, topic: %s, group: %[1]s_viewed", c.name),
 	), relays})
 }

@@ -187,6 +187,24 @@ func copyTable(ctx context.Context, name table.Name, from, to *server) error {
 // ErrUnverified is within the error of a check that could not be made.
 var ErrUnverified = errors.New("unverified")
 
+// CheckExpression verifies that the server can compile an expression over the columns. It creates nothing.
+func (w *Writer) CheckExpression(ctx context.Context, expression string, columns []table.Column) error {
+	var structure []string
+	for _, c := range columns {
+		structure = append(structure, table.Identifier(c.Name)+" "+c.Type)
+	}
+
+	// The line break ends a comment that the expression may have.
+	query := fmt.Sprintf("SELECT ignore(%s\n) FROM null(%s)", expression, table.Literal(strings.Join(structure, ", ")))
+	err := w.onFirstShard(ctx, func(s *server) error {
+		return s.sql.query(ctx, query, func(driver.Rows) error { return nil })
+	})
+	if err != nil && !RefusesStatement(err) {
+		return fmt.Errorf("%w: %w", ErrUnverified, err)
+	}
+	return err
+}
+
 // CheckGrant verifies that the user has a privilege on a table.
 func (w *Writer) CheckGrant(ctx context.Context, privilege string, name table.Name) error {
 	return w.onFirstShard(ctx, func(s *server) error { return checkGrant(ctx, s, privilege, name) })

@@ -105,6 +105,13 @@ func ViolatesConstraint(err error) bool {
 	return codeOf(err) == codeViolatedConstraint && ClassOf(err) == Row
 }
 
+// RefusesStatement reports whether the server may have failed over what a statement says, and
+// not over access, its load or Keeper.
+func RefusesStatement(err error) bool {
+	code := codeOf(err)
+	return code != 0 && ClassOf(err) != Access && !isOverload(code) && !meansReadOnly(code)
+}
+
 // RefusesColumn reports whether DDL may have failed over a column's name or type. Other faults
 // have the same codes; see RefusedColumn.
 func RefusesColumn(err error) bool {

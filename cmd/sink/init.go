@@ -161,14 +161,25 @@ func (d *draft) allows(f transcode.Format) bool {
 		return f.NeedsSchema() && slices.Index(transcode.FormatNames(), f.Name) >= first
 	}
 
+	return d.hasRegistry() || !f.NeedsSchema()
+}
+
+func (d *draft) hasRegistry() bool {
 	namesRegistry := func(line string) bool { return strings.Contains(line, "schema_registry") }
-	hasRegistry := d.registry != "" || slices.ContainsFunc(d.sourceKeys, namesRegistry)
-	return hasRegistry || !f.NeedsSchema()
+	return d.registry != "" || slices.ContainsFunc(d.sourceKeys, namesRegistry)
 }
 
 // find returns the configuration and the CREATE TABLE of the first candidate that reads the
 // samples, or else the error of the last. With nil samples it takes those of the topic.
 func (d *draft) find(ctx context.Context, samples []byte) (text, statement string, err error) {
+	needsEmptySchema, err := d.needsEmptySchema(ctx, samples)
+	if err != nil {
+		return "", "", err
+	}
+	if needsEmptySchema {
+		return d.findWithEmptySchema(ctx, samples)
+	}
+
 	err = fmt.Errorf("%q is not %s", d.format, alternatives(transcode.FormatNames()))
 	for _, c := range d.candidates() {
 		text = d.configuration(c)
@@ -189,6 +200,10 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 
 // refine adds the keys that the messages call for: an envelope, and then unnest.
 func (d *draft) refine(ctx context.Context, c candidate, samples []byte, statement string) (text, _ string, err error) {
+	if c.format.Unparsed {
+		return d.configuration(c), statement, nil
+	}
+
 	for {
 		text = d.configuration(c)
 		key, err := suggestKey(ctx, text, samples)

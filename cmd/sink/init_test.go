@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/binary"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -70,4 +71,37 @@ func TestInitNamesTheFormats(t *testing.T) {
 	help, err := sink(t, "init", "--help")
 	testenv.Check(t, err)
 	expectText(t, help, formats+", if it is not", "an .avsc or .proto file", "the fields of csv or tsv messages")
+}
+
+func TestInitFindsConnectsEnvelopeAmongPlainMessages(t *testing.T) {
+	const wrapped = `{"schema":{"type":"struct","fields":[{"type":"int32","field":"id"},{"type":"string","field":"name"}]},"payload":{"id":1}}` + "\n"
+	const plain = `{"id":4}` + "\n"
+	check := func(samples string, wantsEnvelope bool) {
+		t.Helper()
+		out, err := sink(t, "init", "--topic", "orders", writeFile(t, "samples", samples))
+		testenv.Check(t, err)
+		if strings.Contains(out, "unnest") || strings.Contains(out, "envelope: connect") != wantsEnvelope {
+			t.Errorf("want no unnest, and an envelope: %v; got\n%s", wantsEnvelope, out)
+		}
+	}
+	check(strings.Repeat(wrapped, 20)+plain, true)
+	check(strings.Repeat(wrapped, 3)+strings.Repeat(plain, 2), true)
+	check(wrapped+strings.Repeat(plain, 2), false)
+	check(`{"third":1,`+wrapped[1:], false)
+}
+
+func TestInitFindsAvroContainerFiles(t *testing.T) {
+	const schema, sync = `{"type":"record","name":"r","fields":[{"name":"id","type":"int"}]}`, "0123456789abcdef"
+	header := "Obj\x01\x02\x16avro.schema" + string(binary.AppendVarint(nil, int64(len(schema)))) + schema + "\x00" + sync
+	samples := writeFile(t, "samples", header+"\x04\x04\x02\x04"+sync)
+
+	check := func(flags []string, wanted ...string) {
+		t.Helper()
+		out, err := sink(t, append([]string{"init", "--topic", "orders", samples}, flags...)...)
+		testenv.Check(t, err)
+		expectText(t, out, wanted...)
+	}
+	check(nil, "Avro container files", "format: avro\n", `schema_file: "empty.avsc"`, "> empty.avsc\n", "`id` Int32")
+	check([]string{"--format", "avro"}, "Avro container files", "`id` Int32")
+	check([]string{"--format", "raw"}, "format: raw\n")
 }

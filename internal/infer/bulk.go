@@ -56,3 +56,14 @@ func bulkWithin(value []byte) (path []string, found bool) {
 func (c *Columns) AreOnly(names ...string) bool {
 	return len(c.fields) == len(names) && !slices.ContainsFunc(names, func(name string) bool { return !c.Has(name) })
 }
+
+// AreUsually reports whether these fields, and no others, are each in more than half of so many records.
+func (c *Columns) AreUsually(records int, names ...string) bool {
+	var usual []string
+	for _, f := range c.fields {
+		if 2*f.count > records {
+			usual = append(usual, f.name)
+		}
+	}
+	return len(usual) == len(names) && !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(usual, name) })
+}

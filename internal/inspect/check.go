@@ -185,7 +185,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 			return false
 		}
 	}
-	c.checkMessages(ctx, own, version, samples)
+	c.checkMessages(ctx, tables, version, samples)
 	return true
 }
 

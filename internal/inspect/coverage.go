@@ -6,10 +6,12 @@ import (
 	"slices"
 	"time"
 
+	"chsink/internal/infer"
 	"chsink/internal/schema"
 	"chsink/internal/status"
-	"chsink/internal/table"
+	"chsink/internal/transcode"
 	"chsink/source"
+	"chsink/writer"
 )
 
 const (
@@ -32,7 +34,8 @@ func (c checker) samplesToCheck(ctx context.Context, topics []string) []Sample {
 }
 
 // checkMessages decodes the samples that are meant for a table, and warns of what they leave empty.
-func (c checker) checkMessages(ctx context.Context, own table.Name, version *schema.Version, samples []Sample) {
+func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, version *schema.Version, samples []Sample) {
+	own := tables.Main()
 	samples = slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return c.mapping.Config.TableFor(s.Partition.Topic) != own })
 	decoder, err := version.Plans.NewDecoder()
 	if len(samples) == 0 || err != nil {
@@ -61,5 +64,32 @@ func (c checker) checkMessages(ctx context.Context, own table.Name, version *sch
 	unfilled, _ := version.Plans.Coverage().Unfilled(status.MostUnfilled)
 	for _, column := range unfilled {
 		c.report(Finding{Level: Warning, Text: column.String()})
+	}
+	c.checkExpressions(ctx, tables, version, content)
+}
+
+// checkExpressions tries partition_by and ttl on the columns that the samples would give each missing table.
+func (c checker) checkExpressions(ctx context.Context, tables *schema.Tables, version *schema.Version, content transcode.Content) {
+	expressions := c.mapping.Config.SchemaOptions().Storage.Expressions()
+	if len(expressions) == 0 {
+		return
+	}
+	changes, err := tables.Changes(ctx, version, []transcode.Content{content})
+	if err != nil {
+		c.report(Finding{Level: Unverified, Text: "schema.partition_by and schema.ttl: " + err.Error()})
+		return
+	}
+
+	for _, change := range changes {
+		for _, e := range expressions {
+			if !change.Table.Missing || e.HasAction {
+				continue
+			}
+			err := c.mapping.Store.CheckExpression(ctx, e.SQL, change.Columns)
+			if writer.RefusesStatement(err) {
+				err = infer.ExplainRefusal(err, []infer.Expression{e}, change.Columns)
+			}
+			c.report(findingOf(err, fmt.Sprintf("schema.%s of %s", e.Key, change.Table.Name), "is an expression over the messages' columns"))
+		}
 	}
 }

@@ -1,6 +1,7 @@
 package inspect
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -24,7 +25,11 @@ var ErrNoSamples = errors.New("there are no messages to learn from; send some, o
 // SuggestTable writes a CREATE TABLE for messages, which it takes as Preview does. It needs no
 // ClickHouse, and fails unless the mapping's format reads most of them.
 func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, error) {
-	name, content, err := m.learn(ctx, file)
+	samples, err := m.samplesToLearnFrom(ctx, file)
+	if err != nil {
+		return "", err
+	}
+	name, content, err := m.learn(ctx, samples)
 	if err != nil {
 		return "", err
 	}
@@ -34,17 +39,28 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 
 // SuggestKey returns a line of YAML that would suit the messages better than the mapping does, or "".
 func (m *Mapping) SuggestKey(ctx context.Context, file io.Reader) (string, error) {
-	_, content, err := m.learn(ctx, file)
+	samples, err := m.samplesToLearnFrom(ctx, file)
+	if err != nil {
+		return "", err
+	}
+	if m.Transcoder.Format().Unparsed && areMostlyAvroContainers(samples) {
+		return AvroKey, nil
+	}
+	_, content, err := m.learn(ctx, samples)
 	if err != nil {
 		return "", err
 	}
 
 	fields := content.NewFields(0)
+	records := transcode.CountRows(content.Blocks(0))
+	isConnect := fields.AreOnly("schema", "payload") || fields.AreUsually(records, "schema", "payload")
 	bulk := fields.Bulk()
+	bulkIsConnectSchema := len(bulk) > 0 && bulk[0] == "schema" && fields.Has("payload")
+
 	switch {
-	case m.Config.Envelope == "" && m.Transcoder.Format().JSON && fields.AreOnly("schema", "payload"):
+	case m.Config.Envelope == "" && m.Transcoder.Format().JSON && isConnect:
 		return "envelope: " + config.ConnectEnvelope, nil
-	case bulk == nil || len(m.Config.Unnest) > 0 || m.Config.Envelope == config.DebeziumEnvelope:
+	case bulk == nil || bulkIsConnectSchema || len(m.Config.Unnest) > 0 || m.Config.Envelope == config.DebeziumEnvelope:
 		return "", nil
 	case isPlainPath.MatchString(strings.Join(bulk, "/")):
 		return "unnest: " + strings.Join(bulk, "."), nil
@@ -55,16 +71,24 @@ func (m *Mapping) SuggestKey(ctx context.Context, file io.Reader) (string, error
 
 var isPlainPath = regexp.MustCompile(`^[a-zA-Z_][\w/]*$`)
 
-// learn decodes samples for a table that does not exist yet, so that all their fields are new.
-func (m *Mapping) learn(ctx context.Context, file io.Reader) (name table.Name, content transcode.Content, err error) {
-	samples, err := m.samplesToLearnFrom(ctx, file)
-	if err != nil {
-		return name, content, fmt.Errorf("%w: %w", ErrNoSamples, err)
-	}
-	if len(samples) == 0 {
-		return name, content, ErrNoSamples
-	}
+// AvroKey is what SuggestKey returns for a raw mapping whose messages are Avro container files.
+const AvroKey = "format: avro"
 
+// IsAvroContainer reports whether a message starts as an Avro container file does.
+func IsAvroContainer(message []byte) bool { return bytes.HasPrefix(message, []byte("Obj\x01")) }
+
+func areMostlyAvroContainers(samples []Sample) bool {
+	containers := 0
+	for _, sample := range samples {
+		if IsAvroContainer(sample.Value) {
+			containers++
+		}
+	}
+	return 2*containers > len(samples)
+}
+
+// learn decodes samples for a table that does not exist yet, so that all their fields are new.
+func (m *Mapping) learn(ctx context.Context, samples []Sample) (name table.Name, content transcode.Content, err error) {
 	name = m.Config.TableFor(samples[0].Partition.Topic)
 	decoder, err := m.decoderForNewTables(name)
 	if err != nil {
@@ -85,16 +109,24 @@ func (m *Mapping) learn(ctx context.Context, file io.Reader) (name table.Name, c
 	return name, content, nil
 }
 
-// samplesToLearnFrom does not ask the broker if there is a file.
+// samplesToLearnFrom returns at least one sample, or ErrNoSamples. It does not ask the broker if there is a file.
 func (m *Mapping) samplesToLearnFrom(ctx context.Context, file io.Reader) ([]Sample, error) {
 	topics := m.Config.Topics
 	if file == nil {
 		var err error
 		if topics, err = m.topics(ctx); err != nil {
-			return nil, err
+			return nil, fmt.Errorf("%w: %w", ErrNoSamples, err)
 		}
 	}
-	return m.samples(ctx, file, topics, suggestPerTopic)
+
+	samples, err := m.samples(ctx, file, topics, suggestPerTopic)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrNoSamples, err)
+	}
+	if len(samples) == 0 {
+		return nil, ErrNoSamples
+	}
+	return samples, nil
 }
 
 // decoderForNewTables decodes as if no table existed yet, and any could be made as wide as allowed.

@@ -135,7 +135,11 @@ func (t *Tables) apply(ctx context.Context, change Change) error {
 	if err != nil {
 		return err
 	}
-	if err := t.store.Create(ctx, name, statement); err != nil {
+	err = t.store.Create(ctx, name, statement)
+	if writer.RefusesStatement(err) {
+		return infer.ExplainRefusal(err, change.storage.Expressions(), change.Columns)
+	}
+	if err != nil {
 		return err
 	}
 	t.log.Info("created a table", "statement", strings.Join(strings.Fields(statement), " "))

@@ -45,6 +45,7 @@ type DeadLetters interface {
 type Checks interface {
 	WakeAndProbe(ctx context.Context, waiting func(address string)) []writer.Probe
 	CheckGrant(ctx context.Context, privilege string, name table.Name) error
+	CheckExpression(ctx context.Context, expression string, columns []table.Column) error
 	CheckInsert(ctx context.Context, in writer.Insert) error
 	CheckDeadLetters(ctx context.Context, plan *decode.Plan) (exists, replicated bool, err error)
 }

@@ -1,0 +1,59 @@
+package main
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"chsink/internal/inspect"
+	"chsink/internal/transcode"
+)
+
+// An Avro container file has its own schema, but format: avro demands a schema_file or a registry
+// all the same. For a user who has given neither, init proposes a schema without fields.
+const (
+	emptySchema     = `{"type":"record","name":"empty","fields":[]}`
+	emptySchemaFile = "empty.avsc"
+
+	emptySchemaNote = "#\n# The messages are Avro container files, and each is read with its own schema. format: avro still needs\n" +
+		"# a schema_file, for any message that is no container file. Make one beside this configuration:\n#\n" +
+		"#   echo '" + emptySchema + "' > " + emptySchemaFile + "\n"
+)
+
+// needsEmptySchema reports whether the messages are Avro container files, and the flags give no schema.
+func (d *draft) needsEmptySchema(ctx context.Context, samples []byte) (bool, error) {
+	allowsAvro := d.format == "" || d.format == "avro"
+	if !allowsAvro || d.schemaFile != "" || d.hasRegistry() {
+		return false, nil
+	}
+	if samples != nil {
+		return inspect.IsAvroContainer(samples), nil
+	}
+
+	raw, _ := transcode.FormatNamed("raw")
+	key, err := suggestKey(ctx, d.configuration(candidate{format: raw}), nil)
+	return key == inspect.AvroKey, err
+}
+
+// findWithEmptySchema is find for Avro container files. It reads them with a temporary schema
+// file, and opens the configuration with a comment on how to make a lasting one.
+func (d *draft) findWithEmptySchema(ctx context.Context, samples []byte) (text, statement string, err error) {
+	folder, err := os.MkdirTemp("", "sink-init")
+	if err != nil {
+		return "", "", err
+	}
+	defer os.RemoveAll(folder)
+
+	avro := *d
+	avro.format = "avro"
+	avro.schemaFile = filepath.Join(folder, emptySchemaFile)
+	if err := os.WriteFile(avro.schemaFile, []byte(emptySchema), 0o600); err != nil {
+		return "", "", err
+	}
+
+	text, statement, err = avro.find(ctx, samples)
+	text = strings.Replace(text, strconv.Quote(avro.schemaFile), strconv.Quote(emptySchemaFile), 1)
+	return emptySchemaNote + text, statement, err
+}

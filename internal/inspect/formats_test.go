@@ -62,7 +62,7 @@ func formatSamples() map[string]formatSample {
 		},
 		"protobuf": {
 			schema: `syntax = "proto3"; message Order { string name = 1; uint32 id = 2; }`,
-			takes:  []string{"schema_file", "message_type"},
+			takes:  []string{"schema_file", "message_type", "framing"},
 			file:   "\x0a\x05chair\x10\x07", messages: 1,
 			suggested: []string{"`id` UInt32", "`name` String"},
 		},

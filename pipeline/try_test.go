@@ -100,6 +100,8 @@ func storedSamples() [][2]string {
 		{"DateTime('Asia/Kolkata')", `"2025-03-04T05:06:07Z" | "2025-03-04 05:06:07"`},
 		{"DateTime64(3, 'America/New_York')", `"1960-07-04T05:06:07.0899Z" | 1741064767000`},
 		{"DateTime64(0)", `1741064767`},
+		{"Time", `"05:06:07" | "-100:00:01"`},
+		{"Time64(3)", `"05:06:07.5"`},
 		{"Nullable(String)", `"NULL" | null`},
 		{"LowCardinality(Nullable(String))", `"a" | null | "" | "a"`},
 		{"Array(LowCardinality(String))", strings.Join(manyLabels, " | ")},

@@ -21,6 +21,31 @@ func wideningMark(c table.Column) string {
 	return fmt.Sprintf("chsink_widened_1_%08x", crc32.ChecksumIEEE([]byte(c.Name+" "+c.Type)))
 }
 
+// WhyNotWiden returns the reason why a column must stay as it is, as far as the table's definition tells.
+func (w *Writer) WhyNotWiden(ctx context.Context, name table.Name, old table.Column) (refusal string, err error) {
+	_, s, err := w.reference(ctx, name)
+	if err != nil {
+		return "", err
+	}
+	_, refusal, err = mayWiden(ctx, s, name, old)
+	return refusal, err
+}
+
+// mayWiden gives neither leave nor a refusal if the column no longer has the old type.
+func mayWiden(ctx context.Context, s *server, name table.Name, old table.Column) (may bool, refusal string, err error) {
+	// The definition is read first. With a mark in it, the columns read afterwards have changed too.
+	d, err := s.catalog.definition(ctx, name)
+	if err != nil {
+		return false, "", err
+	}
+	current, _, err := s.catalog.current(ctx, name)
+	if err != nil || current.Column(old.Name).Type != old.Type {
+		return false, "", err
+	}
+	refusal = whyNotWiden(d, old)
+	return refusal == "", refusal, nil
+}
+
 // Widen gives a column a wider type, unless it no longer has the old one. Then it spreads the
 // table. If the column must stay as it is, it returns the reason.
 func (w *Writer) Widen(ctx context.Context, name table.Name, old, wider table.Column) (refusal string, err error) {
@@ -28,18 +53,8 @@ func (w *Writer) Widen(ctx context.Context, name table.Name, old, wider table.Co
 	if err != nil {
 		return "", err
 	}
-
-	// The definition is read first. With a mark in it, the columns read afterwards have changed too.
-	d, err := s.catalog.definition(ctx, name)
-	if err != nil {
-		return "", err
-	}
-	current, _, err := s.catalog.current(ctx, name)
-	if err != nil || current.Column(old.Name).Type != old.Type {
-		return "", err
-	}
-	if refusal := whyNotWiden(d, old); refusal != "" {
-		return refusal, nil
+	if may, refusal, err := mayWiden(ctx, s, name, old); !may {
+		return refusal, err
 	}
 
 	err = widen(ctx, s, name, old, wider)

@@ -111,6 +111,8 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		minimal + "    delivery: once\n":                          `:8: mappings[0].delivery: "once" is not supported; use at_least_once or exactly_once or best_effort`,
 		minimal + "    batch: {rows: 0}\n":                        ":8: mappings[0].batch.rows: must be from 1 to 1000000",
 		minimal + "    insert_timeout: 2h\n":                      ":8: mappings[0].insert_timeout: must be from 1s to 1h",
+		minimal + "    unnest: 'batch[]'\n":                       ":8: mappings[0].unnest: must be the names that lead to an array",
+		minimal + "    exclude: ['*.token']\n":                    ":8: mappings[0].exclude[0]: must be the names that lead to a field",
 		minimal + "    batch: {bytes: 1GiB}\n":                    ":8: mappings[0].batch.bytes: 1024MiB needs a memory_limit of at least 4096MiB",
 		minimal + "    start_from: yesterday\n":                   `:8: mappings[0].start_from: "yesterday" is not earliest, latest or a time`,
 		minimal + "    source: mian\n":                            `:8: mappings[0].source: there is no source "mian"; did you mean "main"?`,

@@ -94,8 +94,8 @@ func (p *problems) checkPaths(path string, m *Mapping, format transcode.Format) 
 	}
 	switch {
 	case !p.given(path + ".unnest"):
-	case len(m.Unnest) == 0 || slices.Contains(m.Unnest, "") || m.Unnest.IsSpecial():
-		p.add(path+".unnest", "must be the names that lead to an array, like orders.items, without an index")
+	case !hasOnlyNames(m.Unnest):
+		p.add(path+".unnest", "must be the names that lead to an array, like orders.items, without an index, a wildcard or $key")
 	case format.Unparsed:
 		p.add(path+".unnest", "needs fields, which format: %s does not have", m.Format)
 	case m.Envelope == DebeziumEnvelope:
@@ -106,10 +106,18 @@ func (p *problems) checkPaths(path string, m *Mapping, format transcode.Format) 
 		if excluded.StartsAtMessage() {
 			excluded = excluded[1:]
 		}
-		if len(excluded) == 0 || slices.Contains(excluded, "") || excluded.IsSpecial() {
-			p.add(fmt.Sprintf("%s.exclude[%d]", path, i), "must be the names that lead to a field, like user.email, without an index")
+		if !hasOnlyNames(excluded) {
+			p.add(fmt.Sprintf("%s.exclude[%d]", path, i), "must be the names that lead to a field, like user.email, without an index, a wildcard or $key")
 		}
 	}
+}
+
+// hasOnlyNames reports whether a path has steps, and none in a notation that would match no field.
+func hasOnlyNames(path decode.Path) bool {
+	isNoName := func(step string) bool {
+		return step == "" || strings.HasPrefix(step, "*") || strings.HasSuffix(step, "*") || strings.HasSuffix(step, "[]") || strings.HasSuffix(step, "[*]")
+	}
+	return len(path) > 0 && !path.IsSpecial() && !slices.ContainsFunc(path, isNoName)
 }
 
 func (p *problems) completeEnvelope(path string, m *Mapping, format transcode.Format) {

@@ -3,7 +3,6 @@ package decode
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"chsink/internal/datum"
 )
@@ -26,6 +25,31 @@ type Splitter struct {
 	exclude *exclusion
 	opener  opener
 	scope   Scope
+	// Reach is how far the records have followed unnest.
+	Reach Reach
+}
+
+// Reach says how many steps of unnest any record has had, and what stood in place of the next.
+type Reach struct {
+	// Steps counts those that were present, if only as null or an empty array.
+	Steps int
+	// Instead has the first arrays and objects of a value that lacked the next step.
+	// It is nil if no value did.
+	Instead []string
+}
+
+// noteMissing takes in a parent that lacks the step of that level.
+func (r *Reach) noteMissing(level int, tree *datum.Tree, parent datum.Node) {
+	const mostNames, longestName = 8, 100
+	if level < r.Steps || r.Instead != nil {
+		return
+	}
+	r.Instead = []string{}
+	for member := parent + 1; member < tree.End(parent) && len(r.Instead) < mostNames; member = tree.End(member) {
+		if name := tree.Key(parent, member); tree.Kind(member) >= datum.Array && len(name) <= longestName {
+			r.Instead = append(r.Instead, string(name))
+		}
+	}
 }
 
 // NewSplitter takes the paths of unnest and exclude, which may be empty.
@@ -61,7 +85,14 @@ func (s *Splitter) enter(level int, n datum.Node, visit func(*Scope) error) erro
 		return fmt.Errorf("it is %s, not an object that has %q", describeKind(tree.Kind(n)), s.unnest[level])
 	}
 	value := s.finders[level].In(tree, parent)
-	if value == datum.None || isNothing(tree, value) {
+	if value == datum.None {
+		s.Reach.noteMissing(level, tree, parent)
+		return nil
+	}
+	if level == s.Reach.Steps {
+		s.Reach = Reach{Steps: level + 1}
+	}
+	if isNothing(tree, value) {
 		return nil
 	}
 
@@ -101,44 +132,4 @@ func (s *Splitter) eachElement(level int, array datum.Node, visit func(*Scope) e
 // isNothing reports whether a value is null or empty text.
 func isNothing(tree *datum.Tree, n datum.Node) bool {
 	return tree.Kind(n) == datum.Null || tree.Kind(n) == datum.Text && len(tree.Bytes(n)) == 0
-}
-
-// Lookup finds one name in scopes. It remembers what each parent has, as those stay the same for many elements.
-type Lookup struct {
-	finder datum.Finder
-	levels []lookedAt
-}
-
-type lookedAt struct {
-	value visit
-	found datum.Node
-}
-
-// NewLookup makes a lookup for the splitter's scopes.
-func (s *Splitter) NewLookup(name string) Lookup {
-	return Lookup{finder: datum.NewFinder(name), levels: make([]lookedAt, len(s.scope.Levels))}
-}
-
-// Find looks a name up on the element and then on each parent, and returns None if none has it.
-// The name of a step of unnest stands for the current element there.
-func (s *Splitter) Find(l *Lookup) datum.Node {
-	scope := &s.scope
-	for level := len(scope.Levels) - 1; level >= 0; level-- {
-		n, last := scope.Levels[level], &l.levels[level]
-		if last.value != (visit{scope.record, n}) {
-			*last = lookedAt{visit{scope.record, n}, datum.None}
-			if inner, err := s.opener.open(scope.Tree, n); err == nil {
-				last.found = l.finder.In(scope.Tree, inner)
-			}
-		}
-
-		switch {
-		case last.found == datum.None:
-		case level < len(s.unnest) && strings.EqualFold(l.finder.Name(), s.unnest[level]):
-			return scope.Levels[level+1]
-		default:
-			return last.found
-		}
-	}
-	return datum.None
 }

@@ -113,8 +113,8 @@ func TestTablesAreCreatedAndGrow(t *testing.T) {
 	r.broker.Produce(r.name, 0, `{"id":8,"c10":1,"c11":1}`, `{"id":9,"c12":1}`, `{"id":10,"c13":1}`, `{"id":11,"c14":null}`)
 	r.broker.AwaitNoLag(r.name, r.name)
 	r.db.Expect("SELECT id, later, city, c12 FROM t WHERE id IN (1, 2, 3, 9) ORDER BY id", "1\t\\N\t\\N\t\\N\n2\t\\N\tOslo\t\\N\n3\ttrue\t\\N\t\\N\n9\t\\N\t\\N\t1")
-	r.db.Expect("SELECT offset, extract(reason, 'JSON|not a number|cannot become a column|max_columns') FROM sink_dead_letters FINAL ORDER BY offset",
-		"2\tJSON\n5\tnot a number\n6\tcannot become a column\n7\tcannot become a column\n10\tmax_columns")
+	r.db.Expect("SELECT offset, extract(reason, 'JSON|not of the kind|cannot become a column|max_columns') FROM sink_dead_letters FINAL ORDER BY offset",
+		"2\tJSON\n5\tnot of the kind\n6\tcannot become a column\n7\tcannot become a column\n10\tmax_columns")
 	sink.await("the rows", func(m status.Mapping) bool { return m.Rows == 7 })
 }
 

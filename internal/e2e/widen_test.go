@@ -66,6 +66,16 @@ func TestAColumnThatAViewReadsIsNotWidened(t *testing.T) {
 	r.expectText(r.db.Query("SELECT reason FROM sink_dead_letters"), "300 is out of range", "not widened to UInt16, as the view")
 }
 
+func TestAMessageThatStaysADeadLetterWidensNothing(t *testing.T) {
+	r := newRig(t)
+	r.create(1, "(id UInt8, v Int32) ENGINE = MergeTree ORDER BY id")
+	r.start("schema: {on_conflict: widen}")
+	r.send(`{"v":"text","id":301}`, `{"id":2,"v":3}`)
+
+	r.expectQuery("SELECT toTypeName(v), v FROM t", "Int32\t3")
+	r.expectText(r.db.Query("SELECT reason FROM sink_dead_letters"), "not widened to UInt16, as a key")
+}
+
 func TestInstancesAndShardsAgreeOnAWiderType(t *testing.T) {
 	const partitions, messages = 4, 400
 	r := newShardRig(t)

@@ -46,7 +46,10 @@ func (n *names) add(name string) {
 }
 
 // Compile checks and compiles an expression.
-func Compile(text string) (*Expression, error) {
+func Compile(text string) (*Expression, error) { return compile(text) }
+
+// compile has the patches change the expression's syntax first.
+func compile(text string, patches ...ast.Visitor) (*Expression, error) {
 	tree, err := parser.Parse(text)
 	if err != nil {
 		return nil, firstLine(err)
@@ -55,6 +58,11 @@ func Compile(text string) (*Expression, error) {
 		return nil, checkCall(call)
 	}
 
+	options := []expr.Option{expr.AsBool()}
+	for _, patch := range patches {
+		ast.Walk(&tree.Node, patch)
+		options = append(options, expr.Patch(patch))
+	}
 	e := &Expression{text: text, syntax: tree.Node}
 	ast.Walk(&tree.Node, &e.names)
 
@@ -64,7 +72,7 @@ func Compile(text string) (*Expression, error) {
 		declared[name] = types.Any
 	}
 
-	e.program, err = expr.Compile(text, expr.Env(declared), expr.AsBool())
+	e.program, err = expr.Compile(text, append(options, expr.Env(declared))...)
 	if err != nil {
 		return nil, firstLine(err)
 	}

@@ -53,26 +53,10 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 			return false, problem.WithCause(cause, fmt.Errorf("adapting %s to the messages: %w", change.Table.Name, err))
 		}
 	}
-	for _, widening := range widenings {
-		if err := t.widen(ctx, version.Plans.Tables[widening.Target].Table.Name, widening); err != nil {
-			return false, err
-		}
+	if err := t.widen(ctx, version, widenings); err != nil {
+		return false, err
 	}
 	return true, nil
-}
-
-func (t *Tables) widen(ctx context.Context, name table.Name, w transcode.Widening) error {
-	refusal, err := t.store.Widen(ctx, name, w.Old, w.Wider)
-	switch {
-	case err != nil:
-		cause := problem.CauseOf(err, status.CauseSchema)
-		return problem.WithCause(cause, fmt.Errorf("widening column %s of %s to %s: %w", w.Old.Name, name, w.Wider.Type, err))
-	case refusal != "":
-		t.bar(w.Old.Name, fmt.Errorf("the column is not widened to %s, as %s", w.Wider.Type, refusal))
-	default:
-		t.log.Info("widened a column", "to", name.String(), "column", w.Old.Name, "from", w.Old.Type, "type", w.Wider.Type)
-	}
-	return nil
 }
 
 // Change is what one table needs, in the types and the engine that suit its servers.

@@ -27,6 +27,9 @@ func (c UnfilledColumn) IsSame(other UnfilledColumn) bool {
 
 // String is a sentence for people.
 func (c UnfilledColumn) String() string {
+	if c.Rows == 0 {
+		return fmt.Sprintf("column %s of %s gets no row: %s", c.Column, c.Table, c.Cause)
+	}
 	return fmt.Sprintf("column %s of %s is empty in all %d row(s): %s", c.Column, c.Table, c.Rows, c.Cause)
 }
 

@@ -30,6 +30,7 @@ type Tables interface {
 	Site(ctx context.Context, name table.Name) (cluster.Site, error)
 	Create(ctx context.Context, name table.Name, statement string) error
 	AddColumns(ctx context.Context, name table.Name, columns []table.Column) error
+	WhyNotWiden(ctx context.Context, name table.Name, old table.Column) (refusal string, err error)
 	Widen(ctx context.Context, name table.Name, old, wider table.Column) (refusal string, err error)
 	Spread(ctx context.Context, name table.Name)
 }

@@ -39,6 +39,23 @@ func likelyCause(c decode.Column, unknown []string) string {
 	return cause
 }
 
+// unnestCause names the step of unnest that no message has had, and what they have in its place.
+func unnestCause(unnest decode.Path, reach decode.Reach) string {
+	cause := fmt.Sprintf("no message has had the field %s of unnest", unnest[:reach.Steps+1])
+	var others []string
+	for _, name := range reach.Instead {
+		path := append(slices.Clone(unnest[:reach.Steps]), strings.ToValidUTF8(name, "\uFFFD"))
+		if spelling.IsSlip(unnest[reach.Steps], name) {
+			return fmt.Sprintf("%s, but they have %s", cause, path)
+		}
+		others = append(others, path.String())
+	}
+	if len(others) == 0 {
+		return cause
+	}
+	return fmt.Sprintf("%s, but they have %s", cause, strings.Join(others, ", "))
+}
+
 // nearest finds a field that differs from a path, or from its start, by a slip or by its separators.
 func nearest(path decode.Path, unknown []string) string {
 	bare := strings.NewReplacer("_", "", "-", "", ".", "", " ", "")

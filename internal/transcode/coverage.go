@@ -23,6 +23,10 @@ type Coverage struct {
 	// unknown counts names in a sample of the messages. When it is full, a new name takes over the
 	// lowest count, so that a frequent name gets in however many rare ones there are.
 	unknown map[string]*int64
+
+	// reach is the furthest that a message has followed unnest, and barren has the columns that its end leaves empty.
+	reach  decode.Reach
+	barren []status.UnfilledColumn
 }
 
 type tableCoverage struct {
@@ -47,6 +51,29 @@ func (c *Coverage) note(table int, rows *decode.Rows) {
 
 	for name := range rows.UnknownNames {
 		c.countLocked(name)
+	}
+}
+
+// noteReach takes in how far a decoder's messages have followed unnest. While none has had the
+// whole path there are no rows, so every column of the mapping's own table is unfilled.
+func (c *Coverage) noteReach(unnest decode.Path, reach decode.Reach, own *decode.Plan) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if reach.Steps < c.reach.Steps || reach.Steps == c.reach.Steps && c.reach.Instead != nil {
+		return
+	}
+
+	c.reach, c.barren = reach, nil
+	if reach.Instead == nil {
+		return
+	}
+	cause := unnestCause(unnest, reach)
+	for _, column := range own.Columns {
+		name := column.Name
+		if own.Table.Missing {
+			name = "*"
+		}
+		c.barren = append(c.barren, status.UnfilledColumn{Table: own.Table.Name.String(), Column: name, Cause: cause})
 	}
 }
 
@@ -124,6 +151,10 @@ func (c *Coverage) unknownNamesLocked() []string {
 func (c *Coverage) Unfilled(most int) (columns []status.UnfilledColumn, count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if len(c.barren) > 0 {
+		return slices.Clone(c.barren[:min(len(c.barren), most)]), len(c.barren)
+	}
+
 	var unknown []string
 	for _, t := range c.tables {
 		count += len(t.unfilled)

@@ -252,6 +252,9 @@ func (d *Decoder) freeze(content *Content) {
 		content.Tally.Rows += row.Count()
 		content.blocks = row.FreezeShards(content.blocks)
 	}
+	if len(t.options.Unnest) > 0 {
+		t.coverage.noteReach(t.options.Unnest, d.dispatcher.splitter.Reach, d.plans.Tables[0])
+	}
 
 	d.dispatcher.begin(nil)
 	if d.tree.Size() >= LargeBuffer {

@@ -27,7 +27,7 @@ func newRouter(t *Transcoder, tree *datum.Tree, splitter *decode.Splitter) *rout
 	expressions := append([]*filter.Expression{t.filter}, t.conditions...)
 	r := &router{transcoder: t, scope: filter.NewScope(tree, expressions...), takers: make([]bool, len(t.targets))}
 	for _, name := range r.scope.Fields() {
-		r.lookups = append(r.lookups, splitter.NewLookup(name))
+		r.lookups = append(r.lookups, splitter.NewLookup(filter.PathOf(name)))
 	}
 	r.fields = make([]datum.Node, len(r.lookups))
 	return r

@@ -332,6 +332,43 @@ func TestCoverageNamesEmptyColumnsWithTheirLikelyCause(t *testing.T) {
 	}
 }
 
+func TestCoverageTellsAnUnnestThatNoMessageHas(t *testing.T) {
+	const message = `{"id":1,"orders":[{"items":[{"id":2}],"tags":[]}]}`
+	for unnest, want := range map[string]string{
+		"order.items":  "no message has had the field order of unnest, but they have orders",
+		"orders.itms":  "no message has had the field orders.itms of unnest, but they have orders.items",
+		"orders.lines": "no message has had the field orders.lines of unnest, but they have orders.items, orders.tags",
+	} {
+		s := shape{Options: Options{Unnest: path(unnest)}, columns: "id UInt8"}
+		decoder := s.decoder(t)
+		decoder.DecodeAtOnce(s.messages(message))
+		if unfilled, count := decoder.Plans().Coverage().Unfilled(5); count != 1 || unfilled[0].Cause != want {
+			t.Errorf("%s: got %v, want %q", unnest, unfilled, want)
+		}
+
+		decoder.DecodeAtOnce(s.messages(`{"order":{"items":[]},"orders":{"itms":[],"lines":[]}}`, message))
+		if unfilled, count := decoder.Plans().Coverage().Unfilled(5); count != 0 {
+			t.Errorf("%s: still %v", unnest, unfilled)
+		}
+	}
+}
+
+func TestAConditionFindsAPathWhereAColumnDoes(t *testing.T) {
+	const message = `{"context":{"app":"x","lib":"z"},"batch":[{"id":1},{"id":2,"context":{"lib":"y"}},{"id":3,"context":{"app":"own"}},{"id":4,"context":null}]}`
+	for condition, want := range map[string]string{
+		`context.app == "x"`:                       "1 'x' | 2 'x' | 4 'x'",
+		`upper($env["context"]?.app) == "X"`:       "1 'x' | 2 'x' | 4 'x'",
+		`context.app == "x" && context.lib == "y"`: "2 'x'",
+	} {
+		options := Options{Unnest: path("batch"), Filter: condition, Columns: []decode.Rule{from("app", "context.app")}}
+		s := shape{Options: options, columns: "id UInt8; app String"}
+		got, _, _ := strings.Cut(outcome(s.decoder(t).DecodeAtOnce(s.messages(message))), "[")
+		if got != want {
+			t.Errorf("%s: got %s, want %s", condition, got, want)
+		}
+	}
+}
+
 func TestCoverageFindsAFrequentFieldAmongEndlessOthers(t *testing.T) {
 	s := shape{columns: "id UInt8; geo.city String"}
 	decoder := s.decoder(t)

@@ -115,13 +115,17 @@ func New(options Options) (*Transcoder, error) {
 	if t.newReader, err = format.readers(options); err != nil {
 		return nil, err
 	}
+	compile := filter.Compile
+	if len(options.Unnest) > 0 {
+		compile = filter.CompileForElements
+	}
 	if options.Filter != "" {
-		if t.filter, err = filter.Compile(options.Filter); err != nil {
+		if t.filter, err = compile(options.Filter); err != nil {
 			return nil, fmt.Errorf("filter: %w", err)
 		}
 	}
 	for _, route := range options.Routes {
-		condition, err := filter.Compile(route.When)
+		condition, err := compile(route.When)
 		if err != nil {
 			return nil, fmt.Errorf("routes: %w", err)
 		}

@@ -76,7 +76,10 @@ func (w *widener) find(m *source.Message, first conflict) ([]Widening, error) {
 
 // widest gives each column that refuses the message its widest type. That tells in few trials whether any would do.
 func (w *widener) widest(m *source.Message, next conflict) (found []Widening, refusal error) {
-	for len(found) < maxWidenings && next != (conflict{}) {
+	for next != (conflict{}) {
+		if len(found) == maxWidenings {
+			return nil, fmt.Errorf("one message widens at most %d columns, and this needs more", maxWidenings)
+		}
 		if refusal := w.plans.barred[next.column]; refusal != nil {
 			return nil, refusal
 		}

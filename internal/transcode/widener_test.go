@@ -1,6 +1,7 @@
 package transcode
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -39,6 +40,23 @@ func TestAMissingValueWidensNothing(t *testing.T) {
 	if got := s.wideningsFor(t, `{"id":1}`, `{"id":1,"l":[1,null]}`, `{"id":300}`); got != "" {
 		t.Errorf("got %s", got)
 	}
+}
+
+func TestEmptyTextIsMissingAndWidensNothing(t *testing.T) {
+	for _, columns := range []string{"c Int32", "c Date", "c Float64", "c Array(UInt8)", "c Bool", "c UUID"} {
+		if got := (shape{Options: Options{Strict: true}, columns: columns}).wideningsFor(t, `{"c":""}`); got != "" {
+			t.Errorf("%s: got %s", columns, got)
+		}
+	}
+}
+
+func TestTheLimitOfWideningsIsInTheReason(t *testing.T) {
+	var columns, fields []string
+	for i := range maxWidenings + 1 {
+		columns, fields = append(columns, fmt.Sprintf("c%d Int32", i)), append(fields, fmt.Sprintf(`"c%d":10.5`, i))
+	}
+	s := shape{Options: Options{Growth: Growth{Widen: true}}, columns: strings.Join(columns, "; ")}
+	s.expect(t, "{"+strings.Join(fields, ",")+"}", "!one message widens at most 16 columns")
 }
 
 func TestRepeatedConflictsNeedNoFurtherTrials(t *testing.T) {

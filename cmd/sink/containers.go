@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"chsink/internal/format/avro"
 	"chsink/internal/inspect"
 	"chsink/internal/transcode"
 )
@@ -29,7 +30,7 @@ func (d *draft) needsEmptySchema(ctx context.Context, samples []byte) (bool, err
 		return false, nil
 	}
 	if samples != nil {
-		return inspect.IsAvroContainer(samples), nil
+		return avro.IsContainer(samples), nil
 	}
 
 	raw, _ := transcode.FormatNamed("raw")
@@ -46,14 +47,14 @@ func (d *draft) findWithEmptySchema(ctx context.Context, samples []byte) (text, 
 	}
 	defer os.RemoveAll(folder)
 
-	avro := *d
-	avro.format = "avro"
-	avro.schemaFile = filepath.Join(folder, emptySchemaFile)
-	if err := os.WriteFile(avro.schemaFile, []byte(emptySchema), 0o600); err != nil {
+	trial := *d
+	trial.format = "avro"
+	trial.schemaFile = filepath.Join(folder, emptySchemaFile)
+	if err := os.WriteFile(trial.schemaFile, []byte(emptySchema), 0o600); err != nil {
 		return "", "", err
 	}
 
-	text, statement, err = avro.find(ctx, samples)
-	text = strings.Replace(text, strconv.Quote(avro.schemaFile), strconv.Quote(emptySchemaFile), 1)
+	text, statement, err = trial.find(ctx, samples)
+	text = strings.Replace(text, strconv.Quote(trial.schemaFile), strconv.Quote(emptySchemaFile), 1)
 	return emptySchemaNote + text, statement, err
 }

@@ -64,7 +64,8 @@ func (l *Lookup) continuesIn(tree *datum.Tree, n datum.Node) bool {
 		if tree.Kind(n) != datum.Object {
 			return tree.Kind(n) != datum.Null
 		}
-		if n = l.steps[i].In(tree, n); n == datum.None {
+		n = l.steps[i].In(tree, n)
+		if n == datum.None {
 			return false
 		}
 	}

@@ -1,7 +1,6 @@
 package inspect
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"chsink/internal/config"
+	"chsink/internal/format/avro"
 	"chsink/internal/infer"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
@@ -74,13 +74,10 @@ var isPlainPath = regexp.MustCompile(`^[a-zA-Z_][\w/]*$`)
 // AvroKey is what SuggestKey returns for a raw mapping whose messages are Avro container files.
 const AvroKey = "format: avro"
 
-// IsAvroContainer reports whether a message starts as an Avro container file does.
-func IsAvroContainer(message []byte) bool { return bytes.HasPrefix(message, []byte("Obj\x01")) }
-
 func areMostlyAvroContainers(samples []Sample) bool {
 	containers := 0
 	for _, sample := range samples {
-		if IsAvroContainer(sample.Value) {
+		if avro.IsContainer(sample.Value) {
 			containers++
 		}
 	}

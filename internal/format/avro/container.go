@@ -30,6 +30,9 @@ const (
 
 var errTooLarge = fmt.Errorf("its blocks are larger than the limit of %d MiB", maxExpanded>>20)
 
+// IsContainer reports whether a message starts as a container file does.
+func IsContainer(message []byte) bool { return bytes.HasPrefix(message, []byte(containerMagic)) }
+
 // containers is what a Reader keeps between container files.
 type containers struct {
 	schemas map[string]*Schema // by their text

@@ -1,7 +1,6 @@
 package avro
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -61,7 +60,7 @@ func (r *Reader) open(schema *Schema, data []byte) (*Record, error) {
 
 // Each visits the message's one record, or those of a container file.
 func (r *Reader) Each(m *source.Message, visit func(format.Record) error) error {
-	if bytes.HasPrefix(m.Value, []byte(containerMagic)) {
+	if IsContainer(m.Value) {
 		return r.eachInContainer(m.Value, visit)
 	}
 

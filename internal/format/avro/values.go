@@ -169,7 +169,8 @@ func (c *cursor) setDecimal(unscaled []byte, scale int64) {
 
 // append adds any value to a tree.
 func (c *cursor) append(tree *datum.Tree, n *node, depth int) {
-	switch n = c.choose(n); {
+	n = c.choose(n)
+	switch {
 	case n.kind == integer && n.logical.Meaning == datum.Plain:
 		tree.AddWord(datum.Int, n.width, uint64(c.long()))
 	case n.kind == text && !n.isBinary && n.logical.Meaning != datum.Decimal:

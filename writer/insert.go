@@ -12,6 +12,7 @@ import (
 	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/native"
+	"chsink/internal/table"
 )
 
 const (
@@ -41,6 +42,8 @@ type Insert struct {
 	Overlap bool
 	// Spread gives the table, and its columns, to a server that lacks them.
 	Spread bool
+	// Companions are tables and views that such a server is given too, in this order, if they exist.
+	Companions []table.Name
 	// Uploaded, if set, may be called during the sending, once the Blocks are no longer needed.
 	Uploaded func()
 	// Opened, if set, is called by Shard.Insert with the server's time, when the insert is open
@@ -99,6 +102,11 @@ func (sh *Shard) spreadingFor(ctx context.Context, in Insert, operation func(*se
 
 		if spreadErr := sh.writer.spreadTo(ctx, in.Plan.Table.Name, s); spreadErr != nil {
 			return err
+		}
+		for _, name := range in.Companions {
+			if spreadErr := sh.writer.spreadTo(ctx, name, s); spreadErr != nil && !IsMissing(spreadErr) {
+				return spreadErr
+			}
 		}
 		return operation(s)
 	}

@@ -6,10 +6,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-
-	"chsink/internal/format/avro"
-	"chsink/internal/inspect"
-	"chsink/internal/transcode"
 )
 
 // An Avro container file has its own schema, but format: avro demands a schema_file or a registry
@@ -22,21 +18,6 @@ const (
 		"# a schema_file, for any message that is no container file. Make one beside this configuration:\n#\n" +
 		"#   echo '" + emptySchema + "' > " + emptySchemaFile + "\n"
 )
-
-// needsEmptySchema reports whether the messages are Avro container files, and the flags give no schema.
-func (d *draft) needsEmptySchema(ctx context.Context, samples []byte) (bool, error) {
-	allowsAvro := d.format == "" || d.format == "avro"
-	if !allowsAvro || d.schemaFile != "" || d.hasRegistry() {
-		return false, nil
-	}
-	if samples != nil {
-		return avro.IsContainer(samples), nil
-	}
-
-	raw, _ := transcode.FormatNamed("raw")
-	key, err := suggestKey(ctx, d.configuration(candidate{format: raw}), nil)
-	return key == inspect.AvroKey, err
-}
 
 // findWithEmptySchema is find for Avro container files. It reads them with a temporary schema
 // file, and opens the configuration with a comment on how to make a lasting one.

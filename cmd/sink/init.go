@@ -12,6 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"chsink/internal/format/otlp"
+	"chsink/internal/inspect"
 	"chsink/internal/transcode"
 	"chsink/pipeline"
 )
@@ -59,8 +61,11 @@ func newInitCommand() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), statement)
 			return nil
 		}
-		fmt.Fprintf(cmd.OutOrStdout(), "# The types are those of a sample, so look them over. Then create the table, and run sink check.\n#\n#   %s\n%s",
-			strings.ReplaceAll(statement, "\n", "\n#   "), text)
+		advice := "The types are those of a sample, so look them over. Then create the table, and run sink check."
+		if format, _ := transcode.FormatNamed(d.format); format.Signals {
+			advice = "The messages are OpenTelemetry data. Run sink check; sink run will create what is missing of this:"
+		}
+		fmt.Fprintf(cmd.OutOrStdout(), "# %s\n#\n#   %s\n%s", advice, strings.ReplaceAll(statement, "\n", "\n#   "), text)
 		return nil
 	}
 	return cmd
@@ -92,7 +97,7 @@ func draftFlags(cmd *cobra.Command) *draft {
 
 	flags.StringSliceVar(&d.clickhouse, "clickhouse", []string{"localhost:9000"}, "ClickHouse's addresses")
 	flags.StringVar(&d.database, "database", "default", "the table's database")
-	flags.StringVar(&d.table, "table", "", "the table, by default named after the topic")
+	flags.StringVar(&d.table, "table", "", "the table, by default named after the topic or its OpenTelemetry signal")
 	return d
 }
 
@@ -106,6 +111,8 @@ func alternatives(names []string) string {
 type candidate struct {
 	format transcode.Format
 	keys   []string
+	// table is the usual one for such messages, or empty.
+	table string
 }
 
 // candidates lists the ways to try, the most demanding first, as a lenient one would read anything.
@@ -120,17 +127,28 @@ func (d *draft) candidates() []candidate {
 
 	var all []candidate
 	for _, f := range formats {
+		if f.Signals {
+			all = append(all, signalCandidates(f)...)
+			continue
+		}
 		if f.Takes(transcode.KeyEnvelope) {
-			all = append(all, candidate{f, []string{"envelope: debezium"}})
+			all = append(all, candidate{format: f, keys: []string{"envelope: debezium"}})
 		}
 		if !f.Takes(transcode.KeyCSV) {
 			all = append(all, candidate{format: f})
 			continue
 		}
-		all = append(all, candidate{f, []string{"csv: {" + names + "}"}})
+		all = append(all, candidate{format: f, keys: []string{"csv: {" + names + "}"}})
 		for _, delimiter := range f.OtherDelimiters {
-			all = append(all, candidate{f, []string{fmt.Sprintf("csv: {%s, delimiter: %q}", names, delimiter)}})
+			all = append(all, candidate{format: f, keys: []string{fmt.Sprintf("csv: {%s, delimiter: %q}", names, delimiter)}})
 		}
+	}
+	return all
+}
+
+func signalCandidates(f transcode.Format) (all []candidate) {
+	for _, signal := range otlp.SignalNames() {
+		all = append(all, candidate{format: f, keys: []string{"signal: " + signal, "schema: {create: true}"}, table: "otel_" + signal})
 	}
 	return all
 }
@@ -161,7 +179,7 @@ func (d *draft) allows(f transcode.Format) bool {
 		return f.NeedsSchema() && slices.Index(transcode.FormatNames(), f.Name) >= first
 	}
 
-	return d.hasRegistry() || !f.NeedsSchema()
+	return !f.Signals && (d.hasRegistry() || !f.NeedsSchema())
 }
 
 func (d *draft) hasRegistry() bool {
@@ -169,15 +187,35 @@ func (d *draft) hasRegistry() bool {
 	return d.registry != "" || slices.ContainsFunc(d.sourceKeys, namesRegistry)
 }
 
+// shownFormat returns the format that the messages show by themselves, if the flags leave that open.
+// Otherwise it returns the zero Format.
+func (d *draft) shownFormat(ctx context.Context, samples []byte) (shown transcode.Format, err error) {
+	if d.schemaFile != "" || d.format != "" && d.format != "avro" {
+		return shown, nil
+	}
+
+	key := inspect.FormatKey(samples)
+	if samples == nil {
+		raw, _ := transcode.FormatNamed("raw")
+		key, err = suggestKey(ctx, d.configuration(candidate{format: raw}), nil)
+	}
+	if name := strings.TrimPrefix(key, "format: "); d.format == "" || d.format == name {
+		shown, _ = transcode.FormatNamed(name)
+	}
+	return shown, err
+}
+
 // find returns the configuration and the CREATE TABLE of the first candidate that reads the
 // samples, or else the error of the last. With nil samples it takes those of the topic.
 func (d *draft) find(ctx context.Context, samples []byte) (text, statement string, err error) {
-	needsEmptySchema, err := d.needsEmptySchema(ctx, samples)
-	if err != nil {
+	shown, err := d.shownFormat(ctx, samples)
+	switch {
+	case err != nil:
 		return "", "", err
-	}
-	if needsEmptySchema {
+	case shown.NeedsSchema() && !d.hasRegistry():
 		return d.findWithEmptySchema(ctx, samples)
+	case shown.Signals:
+		d.format = shown.Name
 	}
 
 	err = fmt.Errorf("%q is not %s", d.format, alternatives(transcode.FormatNames()))
@@ -200,7 +238,7 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 
 // refine adds the keys that the messages call for: an envelope, and then unnest.
 func (d *draft) refine(ctx context.Context, c candidate, samples []byte, statement string) (text, _ string, err error) {
-	if c.format.Unparsed {
+	if c.format.Unparsed || c.format.Signals {
 		return d.configuration(c), statement, nil
 	}
 
@@ -245,7 +283,7 @@ func (d *draft) configuration(c candidate) string {
 		source = append(source, "schema_registry: {url: "+strconv.Quote(d.registry)+"}")
 	}
 
-	table := cmp.Or(d.table, strings.NewReplacer(".", "_", "-", "_").Replace(d.topic))
+	table := cmp.Or(d.table, c.table, strings.NewReplacer(".", "_", "-", "_").Replace(d.topic))
 	mapping := append([]string{"topic: " + strconv.Quote(d.topic), "table: " + strconv.Quote(table), "format: " + c.format.Name}, c.keys...)
 	if d.schemaFile != "" {
 		path, _ := filepath.Abs(d.schemaFile) // if that fails, so does reading it

@@ -64,7 +64,7 @@ func TestInitPrintsOnlySQL(t *testing.T) {
 }
 
 func TestInitNamesTheFormats(t *testing.T) {
-	const formats = "json, csv, tsv, avro, protobuf or raw"
+	const formats = "json, csv, tsv, avro, protobuf, otlp_proto, otlp_json or raw"
 	_, err := sink(t, "init", "--topic", "orders", "--format", "xml", writeFile(t, "samples", "<a/>"))
 	expectText(t, fmt.Sprint(err), `"xml" is not `+formats)
 

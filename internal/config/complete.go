@@ -143,6 +143,7 @@ func (p *problems) completeMapping(path string, m *Mapping, c *Config) {
 	p.choose(path+".on_view_error", &m.OnViewError, WaitForView, DeadLetterView)
 	p.completeLimits(path, m, c.MemoryLimit)
 	p.checkColumns(path, m.Columns)
+	p.checkSignal(path, m)
 }
 
 func (p *problems) checkPattern(path string, m *Mapping) {
@@ -225,6 +226,7 @@ func (p *problems) completeLimits(path string, m *Mapping, memory Size) {
 	count(".retry.attempts", &m.Retry.Attempts, 3, 1_000_000)
 
 	memory = max(memory, 64*MiB)
+	m.memoryLimit = memory
 	size := func(key string, value *Size, fallback, share Size) {
 		*value = cmp.Or(*value, min(fallback, memory/share))
 		if needed := *value * share; needed > memory {

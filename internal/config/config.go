@@ -89,6 +89,7 @@ type Mapping struct {
 	Envelope        string            `mapstructure:"envelope"`
 	Debezium        debezium.Options  `mapstructure:"debezium"`
 	Framing         string            `mapstructure:"framing"`
+	Signal          string            `mapstructure:"signal"`
 	Unnest          decode.Path       `mapstructure:"unnest"`
 	Exclude         []decode.Path     `mapstructure:"exclude"`
 	Strict          bool              `mapstructure:"strict"`
@@ -115,6 +116,8 @@ type Mapping struct {
 
 	// pattern is TopicPattern for whole names, or nil.
 	pattern *regexp.Regexp
+	// memoryLimit is that of the process.
+	memoryLimit Size
 }
 
 // Equal reports whether both say the same, wherever they stand in their files.

@@ -65,7 +65,7 @@ func (p *problems) checkFormatKey(path, key string, format transcode.Format) {
 func (p *problems) completeFormat(path string, m *Mapping, s *Source) {
 	p.choose(path+".format", &m.Format, transcode.FormatNames()...)
 	format, _ := transcode.FormatNamed(m.Format) // an unknown one takes no keys
-	for _, key := range []string{transcode.KeySchemaFile, transcode.KeyMessageType, transcode.KeyCSV, transcode.KeyEnvelope, transcode.KeyFraming} {
+	for _, key := range []string{transcode.KeySchemaFile, transcode.KeyMessageType, transcode.KeyCSV, transcode.KeyEnvelope, transcode.KeyFraming, transcode.KeySignal} {
 		p.checkFormatKey(path, key, format)
 	}
 

@@ -1,5 +1,7 @@
 package datum
 
+import "bytes"
+
 // AppendJSON writes a value as JSON, without its hidden members. What was read from JSON is written as it was spelt.
 func (t *Tree) AppendJSON(out []byte, n Node) []byte {
 	own := &t.nodes[n]
@@ -21,7 +23,7 @@ func (t *Tree) AppendJSON(out []byte, n Node) []byte {
 	out = append(out, opener)
 	first := len(out)
 	for member := n + 1; member < t.End(n) && len(out) <= MaxText; member = t.End(member) {
-		if t.IsHidden(member) {
+		if t.IsHidden(member) || t.isSuperseded(n, member) {
 			continue
 		}
 		if len(out) > first {
@@ -33,6 +35,12 @@ func (t *Tree) AppendJSON(out []byte, n Node) []byte {
 		out = t.AppendJSON(out, member)
 	}
 	return append(out, closer)
+}
+
+// isSuperseded reports whether a member of a sorted map is followed by another of its key.
+func (t *Tree) isSuperseded(object, member Node) bool {
+	next := t.End(member)
+	return t.IsSorted(object) && next < t.End(object) && bytes.Equal(t.Key(object, member), t.Key(object, next))
 }
 
 // AppendQuoted writes any bytes as a string that the JSON decoder reads back unchanged.

@@ -41,6 +41,8 @@ type Tree struct {
 	records []*Names
 	// expansions has the object or array that a single value has been opened into.
 	expansions map[Node]Node
+	// opened has the keys of that, in the order of their expansions.
+	opened []Node
 	// next has the key of the next value.
 	next   node
 	scalar Scalar
@@ -48,8 +50,8 @@ type Tree struct {
 
 type node struct {
 	kind  Kind
-	flags flags
 	width uint8
+	flags flags
 	// size is the end of an array or object, and otherwise the length of the value's text.
 	size uint32
 	// word is a number's bits, the offset of a text, the span of a spelling, or an index into records.
@@ -58,7 +60,7 @@ type node struct {
 	key, keySize uint32
 }
 
-type flags uint8
+type flags uint16
 
 const (
 	declared flags = 1 << iota // its key is one of its record's Names
@@ -69,6 +71,7 @@ const (
 	excluded
 	edited // has an excluded value within it
 	expanded
+	sorted // a map from OpenSorted
 )
 
 // Mark is a tree's size at some time.
@@ -83,9 +86,23 @@ func (t *Tree) Rewind(m Mark) {
 	t.text = t.text[:m.text]
 	if m.nodes == 0 {
 		t.records = t.records[:0]
-		if len(t.expansions) > 0 {
-			clear(t.expansions)
+	}
+	if len(t.opened) > 0 {
+		t.forgetExpansions()
+	}
+}
+
+// forgetExpansions drops those that lie behind the last node. Their values can be opened again.
+func (t *Tree) forgetExpansions() {
+	for _, n := range slices.Backward(t.opened) {
+		if t.expansions[n] < t.Next() {
+			return
 		}
+		if n < t.Next() {
+			t.nodes[n].flags &^= expanded
+		}
+		delete(t.expansions, n)
+		t.opened = t.opened[:len(t.opened)-1]
 	}
 }
 
@@ -120,6 +137,9 @@ func (t *Tree) Hold(text []byte) Span {
 	return Span{from, len(t.text)}
 }
 
+// Text is a part of the tree's text. It stays valid until the tree is rewound past it.
+func (t *Tree) Text(s Span) []byte { return t.text[s.From:s.To] }
+
 // SetKey names the next value.
 func (t *Tree) SetKey(name Span) {
 	t.next = node{key: uint32(name.From), keySize: uint32(name.To - name.From)}
@@ -138,7 +158,7 @@ func (t *Tree) SetField(index int) { t.next = node{flags: declared, key: uint32(
 func (t *Tree) SetDerived() { t.next.flags |= derived }
 
 func (t *Tree) add(kind Kind, width uint8, size int, word uint64) {
-	t.nodes = append(t.nodes, node{kind, t.next.flags, width, uint32(size), word, t.next.key, t.next.keySize})
+	t.nodes = append(t.nodes, node{kind, width, t.next.flags, uint32(size), word, t.next.key, t.next.keySize})
 	t.next.flags = 0
 }
 
@@ -205,6 +225,13 @@ func (t *Tree) Open(kind Kind) Node {
 func (t *Tree) OpenMap() Node {
 	t.next.flags |= mapped
 	return t.Open(Object)
+}
+
+// OpenSorted is OpenMap for one whose keys come in order, and whose numbers and texts are spelt as they
+// are to be stored. A Map column keeps all entries of one key, and JSON the last.
+func (t *Tree) OpenSorted() Node {
+	t.next.flags |= sorted
+	return t.OpenMap()
 }
 
 // OpenRecord starts an Object whose members may be named with SetField.
@@ -295,6 +322,9 @@ func (t *Tree) Element(array Node, index int) Node {
 // IsMap reports whether a schema says that an object's keys are data.
 func (t *Tree) IsMap(n Node) bool { return t.nodes[n].flags&mapped != 0 }
 
+// IsSorted reports whether a value is from OpenSorted.
+func (t *Tree) IsSorted(n Node) bool { return t.nodes[n].flags&sorted != 0 }
+
 // IsForeign reports what MarkForeign has said.
 func (t *Tree) IsForeign(n Node) bool { return t.nodes[n].flags&foreign != 0 }
 
@@ -328,4 +358,5 @@ func (t *Tree) SetExpansion(n, expansion Node) {
 	}
 	t.nodes[n].flags |= expanded
 	t.expansions[n] = expansion
+	t.opened = append(t.opened, n)
 }

@@ -24,6 +24,8 @@ type access struct {
 	steps []step
 	// guessed says that the configuration has not asked for this path, so a value of another shape is no error.
 	guessed bool
+	// lenient says that such a value is no error, though the path has been asked for.
+	lenient bool
 }
 
 // step is a member's name or an element's index.
@@ -79,6 +81,10 @@ func (p Path) firstName() string {
 // accessesOf lists the places for some paths, the best first: those of the element, and then of each
 // parent. A key that is spelt like a special path, such as "tags[0]", comes before what that means.
 func (p *Plan) accessesOf(paths [][]string, guessed bool) (accesses []access) {
+	if outline := p.options.Outline; outline != nil {
+		return outline.accessesOf(paths)
+	}
+
 	add := func(level int, steps []step) {
 		a := p.intoElement(access{level: level, steps: steps, guessed: guessed})
 		if !slices.ContainsFunc(accesses, func(b access) bool { return b.level == a.level && slices.Equal(b.steps, a.steps) }) {

@@ -106,9 +106,12 @@ func (r rewriter) rewrite(pos, depth int) (int, error) {
 
 	s, end, err := inferrer{reader: r.reader}.inferScalar(pos)
 	isNonFinite := s.tag == tagFloat64 && bytes.ContainsAny(s.text, "NI")
-	if s.tag == tagString || isNonFinite {
+	switch {
+	case s.tag == tagString && r.hugeAreFloats:
+		r.encoded = append(append(r.encoded, s.text...), ".0"...)
+	case s.tag == tagString || isNonFinite:
 		r.encoded = datum.AppendQuoted(r.encoded, s.text)
-	} else {
+	default:
 		r.encoded = append(r.encoded, s.text...)
 	}
 	return end, err

@@ -20,6 +20,9 @@ type filler struct {
 	scalar  datum.Scalar
 	folded  []byte   // a key in lower case
 	members []member // of the objects that eachMember is in; a stack
+	// paths has the keys that putKeys lists, as parts of pathText.
+	paths    [][]byte
+	pathText []byte
 	// texts has a reader for each depth of JSON text that is being read, and inUse counts the busy ones.
 	texts []*textReader
 	inUse int
@@ -69,6 +72,8 @@ func (f *filler) put(t *target, n datum.Node) error {
 		return nil
 	case kind == datum.Array && t.b.Type.Kind == column.Array:
 		return f.array(t, n)
+	case kind == datum.Object && t.b.Type.Kind == column.Map && tree.IsSorted(n):
+		return f.sortedEntries(t, n)
 	}
 	return f.putUnusual(t, n)
 }
@@ -120,6 +125,8 @@ func (f *filler) container(t *target, n datum.Node) error {
 		return f.namedTuple(t, n)
 	case kind == column.Map && isArray && !t.b.InVariant():
 		return f.listedEntries(t, n)
+	case kind == column.JSON && f.tree.IsSorted(n):
+		return f.sortedAsJSON(t, n)
 	case kind == column.Map && !isArray:
 		return f.entries(t, n)
 	case kind == column.JSON && !isArray:

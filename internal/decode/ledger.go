@@ -30,9 +30,12 @@ type tally struct {
 
 // allow starts the allowance of a message.
 func (l *ledger) allow(maxMessage int) {
-	l.allowed = max(4*maxMessage, 64<<20)
+	l.allowed = Allowance(maxMessage)
 	l.left = l.allowed
 }
+
+// Allowance is how many bytes the rows that one message gives a table may take, by max_message_bytes.
+func Allowance(maxMessage int) int { return max(4*maxMessage, 64<<20) }
 
 // spend takes bytes from the allowance, and fails if that is used up.
 func (l *ledger) spend(size int) error {

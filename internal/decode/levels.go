@@ -26,6 +26,11 @@ type level struct {
 	visit visit
 	// unknown is the number of its own members that are unknown.
 	unknown int
+
+	// Under an Outline, columns has those that take something of this level. entry identifies the
+	// parent that the last row had here, and filled has the columns to which that gave a value.
+	columns, filled []*target
+	entry           uint64
 }
 
 // visit identifies a value. Nodes are used again for each record, so epoch tells those apart.
@@ -45,6 +50,8 @@ type fieldColumn struct {
 	named bool
 	// takesKey says that its value comes from the message's key, and so does not show that a record is meant for the table.
 	takesKey bool
+	// listsKeys says that it takes the keys of its field.
+	listsKeys bool
 }
 
 // route is an access, with the field of each step.
@@ -52,6 +59,7 @@ type route struct {
 	level   *level
 	path    []*field
 	guessed bool
+	lenient bool
 }
 
 func newLevel(path string) *level {
@@ -60,11 +68,13 @@ func newLevel(path string) *level {
 
 func newLevels(p *Plan, columns []rowColumn) *levels {
 	l := &levels{}
-	for i := range len(p.options.Unnest) + 1 {
-		l.all = append(l.all, newLevel(""))
-		if i > 0 {
-			l.all[i-1].top.child.field(p.options.Unnest[i-1]).unnested = true
-		}
+	for range p.depth() {
+		own := newLevel("")
+		own.top.silent = p.options.Outline != nil // none of its fields is unknown
+		l.all = append(l.all, own)
+	}
+	for i, name := range p.options.Unnest {
+		l.all[i].top.child.field(name).unnested = true
 	}
 
 	for i, c := range p.Columns {
@@ -73,8 +83,11 @@ func newLevels(p *Plan, columns []rowColumn) *levels {
 		}
 		routes := l.addRoutes(c.accesses, len(l.columns))
 		takesKey := c.accesses[len(c.accesses)-1].level == keyLevel
-		l.columns = append(l.columns, fieldColumn{name: c.Name, target: columns[i].target, named: c.named, takesKey: takesKey, routes: routes})
+		l.columns = append(l.columns, fieldColumn{
+			name: c.Name, target: columns[i].target, named: c.named, takesKey: takesKey, listsKeys: c.listsKeys, routes: routes,
+		})
 		l.takesFields = l.takesFields || !takesKey
+		routes[0].level.columns = append(routes[0].level.columns, columns[i].target)
 	}
 	l.addPending(p)
 
@@ -99,7 +112,7 @@ func (l *levels) root() *object { return l.all[0].top.child }
 // addRoutes takes a negative column for a rule that has none yet.
 func (l *levels) addRoutes(accesses []access, column int) (routes []route) {
 	for _, a := range accesses {
-		r := route{level: l.levelOf(a), guessed: a.guessed}
+		r := route{level: l.levelOf(a), guessed: a.guessed, lenient: a.lenient}
 		at := &r.level.top
 		for _, s := range a.steps {
 			if column >= 0 {

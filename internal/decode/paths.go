@@ -105,6 +105,9 @@ func (f *follower) fillColumn(c *fieldColumn) (found bool, err error) {
 			continue
 		}
 
+		if c.listsKeys {
+			return true, f.putKeys(c.target, at.node)
+		}
 		if len(rest) == 0 {
 			return true, f.put(c.target, at.node)
 		}
@@ -181,7 +184,8 @@ func (f *follower) arrive(t *target, n datum.Node) error {
 func (f *follower) cannotEnter(w walk, at *field, n datum.Node, next *field, cause error) error {
 	kind := f.tree.Kind(n)
 	hasOtherUse := len(at.ending) > 0 || kind == datum.Array && len(at.items) > 0
-	if kind == datum.Null || f.isEmptyText(n) || hasOtherUse || w.route.guessed || w.column.target == nil {
+	takesAnyShape := w.route.guessed || w.route.lenient || w.column.target == nil
+	if kind == datum.Null || f.isEmptyText(n) || hasOtherUse || takesAnyShape {
 		return nil
 	}
 

@@ -52,6 +52,8 @@ type Column struct {
 
 	accesses []access
 	named    bool // it has a Rule
+	// listsKeys says that it takes the keys of a map, and not the map.
+	listsKeys bool
 }
 
 // Options is what a mapping says about one of its tables.
@@ -62,6 +64,8 @@ type Options struct {
 	// Unnest is the path to the elements that each make a row, and Excludes says that some fields are hidden.
 	Unnest   Path
 	Excludes bool
+	// Outline is set for a format that has one. There is then no Unnest, and no use for unknown fields.
+	Outline *Outline
 	// Strict keeps a type's zero from standing for a null or missing value.
 	Strict bool
 	// Underscores lets a column like geo_city take city within geo, unless the unknown fields have a use.
@@ -97,6 +101,9 @@ func Compile(t *table.Table, options Options) (*Plan, error) {
 		return nil, fmt.Errorf("%s has no column that can be inserted", t.Name)
 	}
 
+	if err := p.checkFitsOutline(); err != nil {
+		return nil, err
+	}
 	if err := p.addFlags(); err != nil {
 		return nil, err
 	}
@@ -122,12 +129,22 @@ func (p *Plan) NeedsWholeRecord() bool {
 		return slices.ContainsFunc(c.accesses, func(a access) bool { return a.level == 0 && (len(a.steps) == 0 || a.steps[0].index >= 0) })
 	}
 	hasSpecialRule := slices.ContainsFunc(p.Pending, func(rule Rule) bool { return rule.From.IsSpecial() })
-	return len(p.options.Unnest) > 0 || p.options.Excludes || hasSpecialRule || slices.ContainsFunc(p.Columns, takesRecord)
+	return p.depth() > 1 || p.options.Excludes || hasSpecialRule || slices.ContainsFunc(p.Columns, takesRecord)
 }
 
-// ExpectsValue reports whether messages are meant to fill column i, at least now and then.
+// depth is the number of values that make a row: an element and its parents.
+func (p *Plan) depth() int {
+	if outline := p.options.Outline; outline != nil {
+		return len(outline.Levels)
+	}
+	return len(p.options.Unnest) + 1
+}
+
+// ExpectsValue reports whether it is a sign of a mistake if no message fills column i.
 func (p *Plan) ExpectsValue(i int) bool {
-	return i != p.collector && (p.Columns[i].Flag < 0 || p.Columns[i].named)
+	c := &p.Columns[i]
+	isOutlined := p.options.Outline != nil && len(c.accesses) > 0
+	return i != p.collector && (c.named || c.Flag < 0 && !isOutlined)
 }
 
 // WiderTypes lists what a column could be altered to. It is empty if the configuration depends on the column's type.
@@ -203,6 +220,11 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 		return rule.Problem("unit and layout apply to dates and times, but column %q is %s", c.Name, c.Type)
 	}
 
+	var listedMap string
+	if outline := p.options.Outline; outline != nil {
+		listedMap = outline.mapListedBy(c.Name)
+	}
+
 	planned := Column{Column: c, Meta: rule.Meta, Scale: rule.Scale, Flag: -1, named: rule.Name != ""}
 	switch {
 	case rule.Value != nil:
@@ -215,6 +237,8 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 		p.metas = append(p.metas, len(p.Columns))
 	case len(rule.From) > 0:
 		planned.Paths = [][]string{rule.From}
+	case listedMap != "" && typ.Kind == column.Array:
+		planned.Paths, planned.listsKeys = [][]string{{listedMap}}, true
 	case strings.Contains(c.Name, "."):
 		planned.Paths = [][]string{{c.Name}, strings.Split(c.Name, ".")}
 	default:

@@ -50,6 +50,9 @@ func (r *Rows) Plan() *Plan { return r.plan }
 // Tree is where a record's nested values are put before they are read.
 func (r *Rows) Tree() *datum.Tree { return r.fill.tree }
 
+// Spent is what the current message has been charged so far.
+func (r *Rows) Spent() int { return r.ledger.allowed - r.ledger.left }
+
 // Spend charges a message for that many bytes of values.
 func (r *Rows) Spend(size int) error { return r.ledger.spend(size) }
 
@@ -105,6 +108,10 @@ func (r *Rows) FromScope(scope *Scope) error {
 		r.follower.epoch++
 	}
 	r.Index = scope.Index
+
+	if scope.entries != nil {
+		return r.fromOutline(scope)
+	}
 
 	before := r.ledger.tally
 	for i, n := range scope.Levels {

@@ -77,6 +77,14 @@ func NewRowsOn(p *Plan, tree *datum.Tree) *Rows {
 // Count is the number of finished rows.
 func (r *Rows) Count() int { return r.count }
 
+// Size is the memory that the rows so far take.
+func (r *Rows) Size() (size int) {
+	for _, b := range r.builders {
+		size += b.Size()
+	}
+	return size
+}
+
 // Unknown counts the fields that have matched nothing since the last Freeze.
 func (r *Rows) Unknown() int { return r.ledger.unknown }
 

@@ -16,6 +16,8 @@ type Scope struct {
 	Index int
 	// record counts the records, whose nodes may have the same numbers.
 	record uint64
+	// entries identifies the value of each level under an Outline, and is nil otherwise.
+	entries []uint64
 }
 
 // Splitter makes the scopes of records. It serves one goroutine.

@@ -34,7 +34,8 @@ func (p *Plan) setSharder(weights []int, key ShardKey) error {
 		s.slots = append(s.slots, slices.Repeat([]uint8{uint8(shard)}, weight)...)
 	}
 
-	if key != "" && !p.Table.Missing {
+	knowsColumns := !p.Table.Missing || p.options.Outline != nil
+	if key != "" && knowsColumns {
 		name, hashed := key.Column()
 		s.key = p.columnIndex(name)
 		if s.key < 0 {

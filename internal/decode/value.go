@@ -65,6 +65,8 @@ type reader struct {
 	folded  []byte   // a key in lower case
 	members []member // of the objects that eachMember is in; a stack too
 	encoded []byte   // the value of a JSON or Dynamic column, while it is written
+	// hugeAreFloats says that a whole number beyond 64 bits is a float, and so need not be kept as text in a JSON column.
+	hugeAreFloats bool
 }
 
 func (r *reader) start(text []byte) {

@@ -130,7 +130,14 @@ func (r *rebuild) checkRoom() error {
 func (r *rebuild) addChunk(ctx context.Context, span *batch.Span, chunk *source.Chunk) error {
 	span.NoteMessages(chunk)
 	if r.options.Rereader == nil {
-		return r.addRun(ctx, span, chunk.Messages, chunk.End)
+		if err := r.checkRoom(); err != nil {
+			return err
+		}
+		content, err := r.decoder.Decode(ctx, chunk.Messages, r.attempt.refusalOf)
+		if err != nil {
+			return err
+		}
+		return r.add(ctx, span, content, chunk.End)
 	}
 
 	for run, end := range runsOf(chunk, r.runLength) {
@@ -152,15 +159,30 @@ func (r *rebuild) runLength() int {
 	return length
 }
 
+// addRun makes several contents of a run whose rows are far larger than was foreseen.
 func (r *rebuild) addRun(ctx context.Context, span *batch.Span, messages []source.Message, end source.Position) error {
-	if err := r.checkRoom(); err != nil {
-		return err
-	}
-	content, err := r.decoder.Decode(ctx, messages, r.attempt.refusalOf)
-	if err != nil {
-		return err
-	}
+	for len(messages) > 0 {
+		if err := r.checkRoom(); err != nil {
+			return err
+		}
+		content, err := r.decoder.DecodeSome(ctx, messages, r.attempt.refusalOf)
+		if err != nil {
+			return err
+		}
 
+		messages = messages[content.Tally.Messages:]
+		contentEnd := end
+		if len(messages) > 0 {
+			contentEnd = source.Position(messages[0].Offset)
+		}
+		if err := r.add(ctx, span, content, contentEnd); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *rebuild) add(ctx context.Context, span *batch.Span, content transcode.Content, end source.Position) error {
 	span.Append(content, end)
 	r.yield = transcode.YieldOf(&content, 0)
 	r.rows += content.Tally.Rows

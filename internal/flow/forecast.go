@@ -26,14 +26,15 @@ func (f *forecast) under(plans *transcode.Plans) transcode.Yield {
 	return f.yield
 }
 
-// note takes the content of a chunk. One that has given no row is only better than nothing.
-func (f *forecast) note(chunk *source.Chunk, content *transcode.Content) {
+// note takes what a chunk has become under some plans. One that has given no row is only better than nothing.
+func (f *forecast) note(plans *transcode.Plans, chunk *source.Chunk, content *transcode.Content) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if content.Plans == nil || content.Tally.Rows == 0 && content.Plans == f.plans && f.yield.IsKnown() {
+	tellsNothing := content.Plans == nil && !content.HasOutgrown()
+	if tellsNothing || content.Tally.Rows == 0 && plans == f.plans && f.yield.IsKnown() {
 		return
 	}
-	f.plans = content.Plans
+	f.plans = plans
 	f.yield = transcode.YieldOf(content, chunk.Size)
 }
 

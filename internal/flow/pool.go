@@ -56,7 +56,7 @@ func (p *Pool) serve() {
 
 // decode may leave a chunk to its sender, which builds the batch again when there is room, and
 // reports the error if there can be no decoder. The budget is overdrawn here when the chunks before
-// this one have become far larger than was foreseen.
+// this one have become far larger than was foreseen. One that does so itself is left too.
 func (p *Pool) decode(j job) transcode.Content {
 	if j.plans == nil || p.budget.isOverdrawnBeside(j.charge) {
 		return transcode.Undecoded(j.chunk.Messages)
@@ -66,7 +66,7 @@ func (p *Pool) decode(j job) transcode.Content {
 		return transcode.Undecoded(j.chunk.Messages)
 	}
 
-	content := decoder.DecodeAtOnce(j.chunk.Messages)
+	content := decoder.DecodeWithin(max(j.charge, transcode.LeastRoom), j.chunk.Messages)
 	if j.chunk.Size < transcode.LargeBuffer {
 		p.decoders.keep(decoder)
 	}

@@ -106,7 +106,7 @@ func (w *Worker) Deliver(chunk *source.Chunk) {
 	fragment := w.intake.begin(chunk)
 
 	w.options.Pool.jobs <- job{plans: plans, chunk: chunk, charge: charge, done: func(content transcode.Content) {
-		w.forecast.note(chunk, &content)
+		w.forecast.note(plans, chunk, &content)
 		w.gate.nextCharge.Store(int64(w.forecast.charge(plans, chunk)))
 		wasMeasuring := !w.gate.hasMeasured.Load()
 		if content.Tally.Messages > 0 {

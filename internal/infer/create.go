@@ -45,32 +45,51 @@ func Create(name table.Name, columns []table.Column, key []string, storage Stora
 		}
 	}
 
-	var order []string
-	nullableKey := false
-	for _, wanted := range key {
-		at := slices.IndexFunc(columns, func(c table.Column) bool { return c.Name == wanted })
-		if at < 0 {
-			return "", fmt.Errorf("%s is to be ordered by %q, but the messages have no value for that", name, wanted)
-		}
-		order = append(order, table.Identifier(wanted))
-		nullableKey = nullableKey || strings.Contains(columns[at].Type, "Nullable")
-	}
-
-	sorting := strings.Join(order, ", ")
-	if len(order) != 1 {
-		sorting = "tuple(" + sorting + ")"
-	}
-	settings := storage.windowSettings()
-	if nullableKey || usesColumn(storage.PartitionBy, columns, "Nullable") {
-		settings += ", allow_nullable_key = 1"
+	sorting, err := keyOf(name, columns, key)
+	if err != nil {
+		return "", err
 	}
 
 	var lines []string
 	for _, c := range columns {
-		lines = append(lines, "  "+c.SQL())
+		lines = append(lines, c.SQL())
 	}
-	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n%s\n) ENGINE = %s\nORDER BY %s%s\nSETTINGS %s",
-		name.SQL(), strings.Join(lines, ",\n"), cmp.Or(storage.Engine, "MergeTree"), sorting, storage.clauses(columns), settings), nil
+	return storage.statement(name, lines, columns, sorting), nil
+}
+
+// sortingKey is what follows ORDER BY.
+type sortingKey struct {
+	sql        string
+	isNullable bool
+}
+
+// keyOf orders a table by the columns of those names.
+func keyOf(name table.Name, columns []table.Column, names []string) (key sortingKey, err error) {
+	var order []string
+	for _, wanted := range names {
+		at := slices.IndexFunc(columns, func(c table.Column) bool { return c.Name == wanted })
+		if at < 0 {
+			return key, fmt.Errorf("%s is to be ordered by %q, but the messages have no value for that", name, wanted)
+		}
+		order = append(order, table.Identifier(wanted))
+		key.isNullable = key.isNullable || strings.Contains(columns[at].Type, "Nullable")
+	}
+
+	key.sql = strings.Join(order, ", ")
+	if len(order) != 1 {
+		key.sql = "tuple(" + key.sql + ")"
+	}
+	return key, nil
+}
+
+// statement writes a CREATE TABLE that ends in its settings. The lines define the columns, and any indexes.
+func (s Storage) statement(name table.Name, lines []string, columns []table.Column, key sortingKey) string {
+	settings := s.windowSettings()
+	if key.isNullable || usesColumn(s.PartitionBy, columns, "Nullable") {
+		settings += ", allow_nullable_key = 1"
+	}
+	return fmt.Sprintf("CREATE TABLE IF NOT EXISTS %s (\n  %s\n) ENGINE = %s\nORDER BY %s%s\nSETTINGS %s",
+		name.SQL(), strings.Join(lines, ",\n  "), cmp.Or(s.Engine, "MergeTree"), key.sql, s.clauses(columns), settings)
 }
 
 // hasAction matches a TTL that says more than when a row expires.

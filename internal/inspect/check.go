@@ -195,6 +195,11 @@ func (c checker) checkTable(ctx context.Context, tables *schema.Tables, destinat
 	subject := "table " + name.String()
 	if first.Plan.Table.Missing {
 		c.report(findingOf(m.Store.CheckGrant(ctx, "CREATE TABLE", name), subject, "will be created from the first messages; sink preview shows how"))
+		if companions := first.Insert.Companions; companions != nil {
+			lookup, view := companions[0], companions[1]
+			err := errors.Join(m.Store.CheckGrant(ctx, "CREATE TABLE", lookup), m.Store.CheckGrant(ctx, "CREATE VIEW", view))
+			c.report(findingOf(err, "table "+lookup.String(), "will be created with it, and filled by the view "+view.Table))
+		}
 		return true
 	}
 

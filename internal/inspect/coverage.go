@@ -58,6 +58,9 @@ func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, versi
 	case tally.Rows == 0 && tally.Filtered > 0 && len(c.mapping.Config.Unnest) > 0:
 		summary.Level = Warning
 		summary.Text += fmt.Sprintf("; none has an element at %s, or the filter drops them all", c.mapping.Config.Unnest)
+	case tally.Rows == 0 && tally.Filtered > 0 && c.mapping.Transcoder.Format().Signals:
+		summary.Level = Warning
+		summary.Text += "; none has a record, or the filter drops them all"
 	}
 	c.report(summary)
 

@@ -3,6 +3,7 @@ package inspect
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -24,6 +25,10 @@ const sampleText = "chair"
 type formatSample struct {
 	// keys are what its mapping needs beside format and schema_file.
 	keys string
+	// least is a key without which it does not load.
+	least string
+	// columns take the text and the id, if those are not called name and id.
+	columns [2]string
 	// schema is the text of the schema file, if the format needs one.
 	schema string
 	// takes lists which of the keys that only some formats take apply.
@@ -66,6 +71,16 @@ func formatSamples() map[string]formatSample {
 			file:   "\x0a\x05chair\x10\x07", messages: 1,
 			suggested: []string{"`id` UInt32", "`name` String"},
 		},
+		"otlp_proto": {
+			least: "signal: logs", takes: []string{"signal"}, columns: [2]string{"SeverityText", "SeverityNumber"},
+			file: "\x0a\x0d\x12\x0b\x12\x09\x10\x07\x1a\x05chair", messages: 1,
+			suggested: []string{"`SeverityNumber` UInt8", "`Body` String"},
+		},
+		"otlp_json": {
+			least: "signal: logs", takes: []string{"signal"}, columns: [2]string{"SeverityText", "SeverityNumber"},
+			file: strings.Repeat(`{"resourceLogs":[{"scopeLogs":[{"logRecords":[{"severityText":"chair","severityNumber":7}]}]}]}`+"\n", 2), messages: 2,
+			suggested: []string{"`SeverityNumber` UInt8", "`Body` String"},
+		},
 		"raw": {
 			file: "chair\nchair\n", messages: 2,
 			suggested: []string{"`message` String"},
@@ -105,6 +120,9 @@ func (f formatTrial) schemaFile() string { return "order" + f.format.SchemaSuffi
 
 // leastKeys are the fewest that load.
 func (f formatTrial) leastKeys() string {
+	if f.least != "" {
+		return "format: " + f.format.Name + ", " + f.least
+	}
 	if f.schema == "" {
 		return "format: " + f.format.Name
 	}
@@ -117,7 +135,7 @@ func (f formatTrial) mapping(t *testing.T) *Mapping {
 }
 
 func (f formatTrial) checkKeys(t *testing.T) {
-	values := map[string]string{"schema_file": f.schemaFile(), "message_type": "Order", "csv": "{header: true}", "envelope": "debezium", "framing": "length_delimited"}
+	values := map[string]string{"schema_file": f.schemaFile(), "message_type": "Order", "csv": "{header: true}", "envelope": "debezium", "framing": "length_delimited", "signal": "logs"}
 	for _, key := range f.format.Keys {
 		if values[key] == "" {
 			t.Errorf("this test has no value for %s", key)
@@ -171,10 +189,10 @@ func (f formatTrial) checkRows(t *testing.T) {
 		t.Fatalf("the file has %d messages, want %d", len(samples), f.messages)
 	}
 
-	orders := &table.Table{Name: m.Config.TableFor(""), Zone: "UTC", Columns: []table.Column{{Name: "name", Type: "String"}}}
+	orders := &table.Table{Name: m.Config.TableFor(""), Zone: "UTC", Columns: []table.Column{{Name: cmp.Or(f.columns[0], "name"), Type: "String"}}}
 	want := []string{strings.Repeat("\x05"+sampleText, f.messages)}
 	if !f.format.Unparsed {
-		orders.Columns = append(orders.Columns, table.Column{Name: "id", Type: "UInt8"})
+		orders.Columns = append(orders.Columns, table.Column{Name: cmp.Or(f.columns[1], "id"), Type: "UInt8"})
 		want = append(want, strings.Repeat("\x07", f.messages))
 	}
 	plans, err := m.Transcoder.Into(orders.Name).Compile([]*table.Table{orders}, []int{1})

@@ -149,11 +149,13 @@ func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, vers
 		grown := *change.Table
 		grown.Planned = true
 		if grown.Missing {
-			statement, err := change.CreateStatement()
+			statements, err := change.CreateStatements()
 			if err != nil {
 				return nil, err
 			}
-			p.viewer.WouldCreate(statement)
+			for _, statement := range statements {
+				p.viewer.WouldCreate(statement)
+			}
 			grown.Missing = false
 			grown.Columns = change.Columns
 		} else {

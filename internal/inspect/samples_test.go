@@ -131,7 +131,7 @@ func FuzzSamples(f *testing.F) {
 	var mappings []*Mapping
 	for _, format := range transcode.Formats() {
 		if !format.Binary {
-			mappings = append(mappings, newMapping(f, "", "format: "+format.Name))
+			mappings = append(mappings, newMapping(f, "", "format: "+format.Name+", "+formatSamples()[format.Name].least))
 		}
 	}
 	for _, seed := range []string{"{\n\"a\": 1\n}\r\n\n{} x\n[\n", "\ufeff1,\"a\nb\"\n2,\"\n\n3", "\"\n\"\"\n\"\n\""} {

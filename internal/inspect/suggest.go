@@ -11,6 +11,7 @@ import (
 
 	"chsink/internal/config"
 	"chsink/internal/format/avro"
+	"chsink/internal/format/otlp"
 	"chsink/internal/infer"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
@@ -22,7 +23,7 @@ const suggestPerTopic = 1000
 // ErrNoSamples means that there is no message to learn from.
 var ErrNoSamples = errors.New("there are no messages to learn from; send some, or give a file of them")
 
-// SuggestTable writes a CREATE TABLE for messages, which it takes as Preview does. It needs no
+// SuggestTable writes a CREATE TABLE for messages, or several statements for a signal, which it takes as Preview does. It needs no
 // ClickHouse, and fails unless the mapping's format reads most of them.
 func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, error) {
 	samples, err := m.samplesToLearnFrom(ctx, file)
@@ -33,8 +34,25 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 	if err != nil {
 		return "", err
 	}
+	storage := m.Config.SchemaOptions().Storage
+	if m.Transcoder.Format().Signals {
+		return designedStatements(m.Transcoder.Into(name).Targets(), storage)
+	}
 	fields := content.NewFields(0)
-	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, m.Config.SchemaOptions().Storage)
+	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, storage)
+}
+
+// designedStatements joins the statements for tables whose columns the format knows.
+func designedStatements(targets []transcode.Target, storage infer.Storage) (string, error) {
+	var all []string
+	for _, target := range targets {
+		statements, err := target.CreateStatements(storage)
+		if err != nil {
+			return "", err
+		}
+		all = append(all, statements...)
+	}
+	return strings.Join(all, ";\n\n"), nil
 }
 
 // SuggestKey returns a line of YAML that would suit the messages better than the mapping does, or "".
@@ -43,11 +61,11 @@ func (m *Mapping) SuggestKey(ctx context.Context, file io.Reader) (string, error
 	if err != nil {
 		return "", err
 	}
-	if m.Transcoder.Format().Unparsed && areMostlyAvroContainers(samples) {
-		return AvroKey, nil
+	if m.Transcoder.Format().Unparsed {
+		return usualFormatKey(samples), nil
 	}
 	_, content, err := m.learn(ctx, samples)
-	if err != nil {
+	if err != nil || m.Transcoder.Format().Signals {
 		return "", err
 	}
 
@@ -71,17 +89,37 @@ func (m *Mapping) SuggestKey(ctx context.Context, file io.Reader) (string, error
 
 var isPlainPath = regexp.MustCompile(`^[a-zA-Z_][\w/]*$`)
 
-// AvroKey is what SuggestKey returns for a raw mapping whose messages are Avro container files.
+// AvroKey is the FormatKey of an Avro container file.
 const AvroKey = "format: avro"
 
-func areMostlyAvroContainers(samples []Sample) bool {
-	containers := 0
-	for _, sample := range samples {
-		if avro.IsContainer(sample.Value) {
-			containers++
+// FormatKey returns the line of YAML for a message that shows its format by itself, or "".
+// SuggestKey gives that for a raw mapping.
+func FormatKey(message []byte) string {
+	if avro.IsContainer(message) {
+		return AvroKey
+	}
+	for _, format := range transcode.Formats() {
+		if format.Signals && otlp.Recognise(message, format.JSON) != nil {
+			return "format: " + format.Name
 		}
 	}
-	return 2*containers > len(samples)
+	return ""
+}
+
+// usualFormatKey is the FormatKey of most of the first samples.
+func usualFormatKey(samples []Sample) string {
+	const mostTried = 20
+	samples = samples[:min(len(samples), mostTried)]
+
+	counts := map[string]int{}
+	for _, sample := range samples {
+		key := FormatKey(sample.Value)
+		counts[key]++
+		if 2*counts[key] > len(samples) {
+			return key
+		}
+	}
+	return ""
 }
 
 // learn decodes samples for a table that does not exist yet, so that all their fields are new.
@@ -100,7 +138,8 @@ func (m *Mapping) learn(ctx context.Context, samples []Sample) (name table.Name,
 	if tally.DeadLetters > 0 && 2*tally.DeadLetters >= tally.Messages-tally.Tombstones {
 		return name, content, fmt.Errorf("%d of %d messages cannot be read as %s: %w", tally.DeadLetters, tally.Messages, m.Config.Format, tally.First.Cause)
 	}
-	if fields == nil {
+	hasRecords := fields != nil || m.Transcoder.Format().Signals && tally.Rows > 0
+	if !hasRecords {
 		return name, content, fmt.Errorf("the messages have no record as %s", m.Config.Format)
 	}
 	return name, content, nil
@@ -132,11 +171,7 @@ func (m *Mapping) decoderForNewTables(own table.Name) (*transcode.Decoder, error
 	growth.MaxColumns = config.MaxColumns
 	transcoder := m.Transcoder.WithGrowth(growth).Into(own)
 
-	var missing []*table.Table
-	for _, target := range transcoder.Targets() {
-		missing = append(missing, transcode.MissingTable(target.Name))
-	}
-	plans, err := transcoder.Compile(missing, []int{1})
+	plans, err := transcoder.Compile(transcoder.MissingTables(), []int{1})
 	if err != nil {
 		return nil, err
 	}

@@ -20,6 +20,7 @@ func Moved() Placement { return Placement{} }
 // Routing is the configuration that a Placement stands for.
 type Routing struct {
 	Unnest []string
+	Signal string
 	Table  table.Name
 	Filter string
 	Routes []Route
@@ -46,6 +47,9 @@ func (r Routing) Placement() Placement {
 	}
 	if len(r.Unnest) > 0 {
 		parts = append(parts, "unnest", fmt.Sprintf("%q", r.Unnest))
+	}
+	if r.Signal != "" {
+		parts = append(parts, "signal", r.Signal)
 	}
 	if len(r.Weights) > 1 {
 		parts = append(parts, "shards", fmt.Sprint(r.Weights), r.ShardBy)

@@ -65,9 +65,14 @@ type Change struct {
 	storage infer.Storage
 }
 
-// CreateStatement writes the statement that makes a missing table.
-func (c Change) CreateStatement() (string, error) {
-	return infer.Create(c.Table.Name, c.Columns, c.Key, c.storage)
+// CreateStatements writes what makes a missing table, in order. A table with a lookup has three:
+// for the lookup, for itself, and for the view.
+func (c Change) CreateStatements() ([]string, error) {
+	if c.Design != nil {
+		return transcode.Target{Name: c.Table.Name, Design: c.Design}.CreateStatements(c.storage)
+	}
+	statement, err := infer.Create(c.Table.Name, c.Columns, c.Key, c.storage)
+	return []string{statement}, err
 }
 
 // Changes lists what the tables need for contents that were decoded for the given version.
@@ -115,11 +120,21 @@ func (t *Tables) apply(ctx context.Context, change Change) error {
 		return nil
 	}
 
-	statement, err := change.CreateStatement()
+	statements, err := change.CreateStatements()
 	if err != nil {
 		return err
 	}
-	err = t.store.Create(ctx, name, statement)
+	if companions := t.companionsOf(change.Target); companions != nil {
+		if err := t.create(ctx, change, companions[0], statements[0]); err != nil {
+			return err
+		}
+		statements = statements[1:]
+	}
+	return t.create(ctx, change, name, statements[0])
+}
+
+func (t *Tables) create(ctx context.Context, change Change, name table.Name, statement string) error {
+	err := t.store.Create(ctx, name, statement)
 	if writer.RefusesStatement(err) {
 		return infer.ExplainRefusal(err, change.storage.Expressions(), change.Columns)
 	}

@@ -98,12 +98,13 @@ func TestNewTableSuitsItsSite(t *testing.T) {
 	} {
 		server := newGrowingTable()
 		server.site = c.site
-		server.definition = *transcode.MissingTable(server.definition.Name)
+		server.definition = *transcode.Target{Name: server.definition.Name}.Missing()
 		tables, version := tablesOn(t, server, 10)
 
 		changes, err := tables.Changes(t.Context(), version, decodeOne(t, version, `{"id":1,"doc":{"a":1}}`))
 		testenv.Check(t, err)
-		statement, err := changes[0].CreateStatement()
+		statements, err := changes[0].CreateStatements()
+		statement := strings.Join(statements, ";")
 		testenv.Check(t, err)
 		for _, part := range c.want {
 			if !strings.Contains(statement, part) {

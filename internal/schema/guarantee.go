@@ -21,6 +21,9 @@ func (t *Tables) RequireGuarantee(ctx context.Context, d *Destination, maxAge ti
 		t.store.Spread(ctx, d.Plan.Table.Name)
 		guard, err = d.Guard(ctx, 0)
 	}
+	if err == nil {
+		guard, err = t.feedLookup(ctx, d, guard)
+	}
 	if err != nil {
 		return nil, err
 	}

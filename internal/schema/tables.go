@@ -66,7 +66,7 @@ func New(options Options, transcoder *transcode.Transcoder, servers store.Tables
 }
 
 // Main names the mapping's own table.
-func (t *Tables) Main() table.Name { return t.transcoder.Targets()[0].Name }
+func (t *Tables) Main() table.Name { return t.transcoder.Own() }
 
 // Current is the version that was loaded last, or nil before the first.
 func (t *Tables) Current() *Version {
@@ -83,7 +83,7 @@ func (t *Tables) Load(ctx context.Context) (*Version, error) {
 	}
 	var definitions []*table.Table
 	for _, target := range t.transcoder.Targets() {
-		definition, err := t.describe(ctx, target.Name)
+		definition, err := t.describe(ctx, target)
 		if err != nil {
 			return nil, err
 		}
@@ -116,7 +116,8 @@ func (t *Tables) adopt(version *Version, definitions []*table.Table) *Version {
 }
 
 // describe reads one table, or returns a stand-in for one that is to be created.
-func (t *Tables) describe(ctx context.Context, name table.Name) (*table.Table, error) {
+func (t *Tables) describe(ctx context.Context, target transcode.Target) (*table.Table, error) {
+	name := target.Name
 	definition, err := t.store.Describe(ctx, name)
 	if !writer.IsMissing(err) || !t.growth.Create {
 		return definition, err
@@ -131,7 +132,7 @@ func (t *Tables) describe(ctx context.Context, name table.Name) (*table.Table, e
 			"or at an address that answers as several servers, so set schema.engine, "+
 			"like ReplicatedMergeTree('/clickhouse/tables/{shard}/{database}/{table}', '{replica}')", name))
 	}
-	return transcode.MissingTable(name), nil
+	return target.Missing(), nil
 }
 
 // Compile makes a version for the given definitions, without making it the current one.
@@ -150,7 +151,10 @@ func (t *Tables) Compile(definitions []*table.Table, shards []store.Shard) (*Ver
 		for shardIndex, shard := range shards {
 			version.Destinations = append(version.Destinations, &Destination{
 				Index: len(version.Destinations), TableIndex: tableIndex, ShardIndex: shardIndex, Plan: plan, Shard: shard,
-				Insert: writer.Insert{Plan: plan, Settings: t.options.Settings, Timeout: t.options.InsertTimeout, Exact: t.options.Exact, Spread: t.CanGrow()},
+				Insert: writer.Insert{
+					Plan: plan, Settings: t.options.Settings, Timeout: t.options.InsertTimeout, Exact: t.options.Exact,
+					Spread: t.CanGrow(), Companions: t.companionsOf(tableIndex),
+				},
 			})
 		}
 	}

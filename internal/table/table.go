@@ -75,7 +75,7 @@ func (c Column) Computed() bool { return c.Kind == "MATERIALIZED" || c.Kind == "
 
 // Equal reports whether both tables would make the same rows of a message.
 func (t *Table) Equal(other *Table) bool {
-	return t == other || t.Name == other.Name && t.Zone == other.Zone && slices.Equal(t.Columns, other.Columns)
+	return t == other || t.Name == other.Name && t.Zone == other.Zone && t.Missing == other.Missing && slices.Equal(t.Columns, other.Columns)
 }
 
 // Definition lists the columns for CREATE TABLE.

@@ -17,10 +17,16 @@ type Change struct {
 	Columns []table.Column
 	// Key names the columns that identify a row, if the messages say.
 	Key []string
+	// Design is the target's.
+	Design *infer.Design
 }
 
 // Changes lists what the tables need for contents that were decoded by these plans.
 func (p *Plans) Changes(contents []Content) []Change {
+	if p.transcoder.signal != nil {
+		return p.designedChanges(contents)
+	}
+
 	var changes []Change
 	for at, plan := range p.Tables {
 		fields := p.joinNewFields(at, contents)

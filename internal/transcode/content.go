@@ -34,6 +34,8 @@ type Content struct {
 	widenings []Widening
 	// undecoded is about what the rows will add to the size once they can be made whole.
 	undecoded int
+	// outgrown is the room that the rows have outgrown, if that is why they were not made.
+	outgrown int
 }
 
 // Undecoded is the content of messages that have to be decoded later. It is counted as
@@ -41,6 +43,9 @@ type Content struct {
 func Undecoded(messages []source.Message) Content {
 	return Content{undecoded: valueBytes(messages), Tally: Tally{Messages: len(messages), Rows: len(messages)}}
 }
+
+// HasOutgrown reports whether the messages are undecoded because their rows took more than the room that they had.
+func (c *Content) HasOutgrown() bool { return c.outgrown > 0 }
 
 func valueBytes(messages []source.Message) int {
 	size := 0

@@ -81,6 +81,9 @@ func (d *Decoder) Size() int {
 	for _, plan := range d.plans.Tables {
 		size += len(plan.Columns) * columnBytes
 	}
+	if reader := d.dispatcher.signal; reader != nil {
+		size += reader.Size()
+	}
 	for _, trial := range d.widener.trials {
 		size += trial.Size()
 	}
@@ -90,7 +93,21 @@ func (d *Decoder) Size() int {
 // DecodeAtOnce never waits, as the handler pool must not. If a message's schema has not been
 // loaded, it returns Undecoded content, whose batch is built again when it is sent.
 func (d *Decoder) DecodeAtOnce(messages []source.Message) Content {
-	content, err := d.decode(messages, nil, func(missing *registry.NotLoaded) error { return missing })
+	return d.DecodeWithin(0, messages)
+}
+
+// DecodeWithin is DecodeAtOnce, but also gives up if elements and their parents take more than that
+// room. The content then counts as the most that one message can give.
+func (d *Decoder) DecodeWithin(room int, messages []source.Message) Content {
+	mostOfMessage := d.plans.transcoder.mostRowBytes()
+	room = min(room, mostOfMessage+LeastRoom)
+	content, err := d.decode(messages, run{room: room, load: func(missing *registry.NotLoaded) error { return missing }})
+	if errors.Is(err, errNoRoom) {
+		content = Undecoded(messages)
+		content.outgrown = room
+		content.undecoded += mostOfMessage
+		return content
+	}
 	if err != nil {
 		return Undecoded(messages)
 	}
@@ -104,19 +121,41 @@ func (d *Decoder) DecodeAtOnce(messages []source.Message) Content {
 // The veto may be nil. The messages must be older than the decoder: the time that a registry
 // gets to catch up with them counts from when that was made.
 func (d *Decoder) Decode(ctx context.Context, messages []source.Message, veto Veto) (Content, error) {
-	content, err := d.decode(messages, veto, func(missing *registry.NotLoaded) error { return missing.Load(ctx, d.made) })
+	return d.decodeLoading(ctx, messages, run{veto: veto})
+}
+
+// DecodeSome is Decode, but ends early after the message with which the rows have come to LeastRoom.
+// The content's tally says how many messages it has.
+func (d *Decoder) DecodeSome(ctx context.Context, messages []source.Message, veto Veto) (Content, error) {
+	return d.decodeLoading(ctx, messages, run{veto: veto, enough: LeastRoom})
+}
+
+func (d *Decoder) decodeLoading(ctx context.Context, messages []source.Message, r run) (Content, error) {
+	r.load = func(missing *registry.NotLoaded) error { return missing.Load(ctx, d.made) }
+	content, err := d.decode(messages, r)
 	return content, problem.WithCause(status.CauseRegistry, err)
 }
 
 // RowsOfMessage is the number of rows that the message under a Veto gives one table on one shard.
 func (d *Decoder) RowsOfMessage(table, shard int) int { return d.tables[table].OfMessageOn(shard) }
 
-func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*registry.NotLoaded) error) (Content, error) {
-	content := Content{Plans: d.plans, Tally: Tally{Messages: len(messages)}}
+// run says how one run of messages is decoded.
+type run struct {
+	veto Veto
+	load func(*registry.NotLoaded) error
+	// The run fails if its rows take more than room, and ends early once they take enough. 0 is no limit.
+	room, enough int
+}
+
+func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
+	content := Content{Plans: d.plans}
 	skipsTombstones := !d.plans.transcoder.TombstonesAreDeletes()
+	gauge := &d.dispatcher.gauge
+	gauge.beginRun(r.room)
 
 	var outage error
-	for next := 0; next < len(messages) && outage == nil; {
+	next := 0
+	for next < len(messages) && outage == nil && (r.enough == 0 || gauge.measured < r.enough) {
 		m := &messages[next]
 		if m.Value == nil && m.Damage == nil && skipsTombstones {
 			content.Tally.Tombstones++
@@ -124,7 +163,7 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 			continue
 		}
 
-		err := d.appendMessage(m, veto, &content)
+		err := d.appendMessage(m, r.veto, &content)
 		if err == nil {
 			next++
 			continue
@@ -133,8 +172,13 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 		for _, row := range d.tables {
 			row.Rollback()
 		}
+		if gauge.isFull() {
+			outage = errNoRoom
+			break
+		}
+		gauge.forgetMessage()
 		if missing, ok := errors.AsType[*registry.NotLoaded](err); ok {
-			outage = load(missing)
+			outage = r.load(missing)
 			continue // with the same message
 		}
 		if !errors.Is(err, ErrLeaveOut) {
@@ -143,8 +187,9 @@ func (d *Decoder) decode(messages []source.Message, veto Veto, load func(*regist
 		next++
 	}
 
+	content.Tally.Messages = next
 	d.freeze(&content)
-	d.largest = max(d.largest, content.Size())
+	d.largest = max(d.largest, content.Size(), gauge.largest)
 	return content, outage
 }
 
@@ -257,7 +302,7 @@ func (d *Decoder) freeze(content *Content) {
 	}
 
 	d.dispatcher.begin(nil)
-	if d.tree.Size() >= LargeBuffer {
+	if isUsuallyLarge := t.signal != nil; d.tree.Size() >= LargeBuffer && !isUsuallyLarge {
 		*d.tree = datum.Tree{}
 	}
 }

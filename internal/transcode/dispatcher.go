@@ -6,6 +6,7 @@ import (
 	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
+	"chsink/internal/format/otlp"
 	"chsink/internal/registry"
 	"chsink/source"
 )
@@ -21,6 +22,8 @@ type dispatcher struct {
 	router     *router // nil without a filter or routes
 	tree       *datum.Tree
 	splitter   *decode.Splitter
+	signal     *otlp.Reader // nil unless the format has signals
+	gauge      gauge
 	// isWhole says that records go through the tree.
 	isWhole bool
 
@@ -43,11 +46,17 @@ type (
 )
 
 func newDispatcher(t *Transcoder, tables []*format.Row, tree *datum.Tree) *dispatcher {
-	d := &dispatcher{transcoder: t, tables: tables, tree: tree}
-	d.splitter = decode.NewSplitter(tree, t.options.Unnest, t.options.Exclude)
+	d := &dispatcher{transcoder: t, tables: tables, tree: tree, gauge: gauge{tables: tables}}
+	if t.signal == nil {
+		d.splitter = decode.NewSplitter(tree, t.options.Unnest, t.options.Exclude)
+	} else {
+		d.splitter = decode.NewOutlineSplitter(tree, t.signal.Outline, t.options.Exclude)
+		d.signal = otlp.NewReader(t.signal, t.format.JSON, tree, d.splitter)
+		d.gauge.mostOfMessage = t.mostRowBytes()
+	}
 	d.router = newRouter(t, tree, d.splitter)
 	d.isWhole = d.plansNeedWholeRecords() || d.router != nil && d.router.needsFields()
-	d.appendScope = d.giveScope
+	d.appendScope = func(scope *decode.Scope) error { return d.giveScope(0, scope) }
 	return d
 }
 
@@ -58,6 +67,7 @@ func (d *dispatcher) plansNeedWholeRecords() bool {
 // begin starts a message, or with nil lets go of the last.
 func (d *dispatcher) begin(m *source.Message) {
 	d.record, d.records, d.failed = nil, 0, 0
+	d.gauge.ofMessage = 0
 	if d.router != nil {
 		d.router.begin(m)
 	}
@@ -73,6 +83,10 @@ func (d *dispatcher) reader() func(*source.Message) error {
 		}
 	}
 
+	if d.signal != nil {
+		give := d.giveScope
+		return func(m *source.Message) error { return d.signal.Each(m.Value, give) }
+	}
 	if t.newReader == nil {
 		return d.jsonReader()
 	}
@@ -130,7 +144,7 @@ func (d *dispatcher) giveRecord(record format.Record) error {
 	if d.router == nil {
 		return d.tables[0].Append(record)
 	}
-	return d.eachTaker(func(row *format.Row) error { return row.Append(record) })
+	return d.eachTaker(0, func(row *format.Row) error { return row.Append(record) })
 }
 
 func (d *dispatcher) giveWhole(record format.Record) error {
@@ -151,35 +165,52 @@ func (d *dispatcher) split(record datum.Node) error {
 	return d.splitter.Each(record, d.records-1, d.appendScope)
 }
 
-// giveScope gives a record or an element to the tables that take it.
-func (d *dispatcher) giveScope(scope *decode.Scope) error {
-	if d.router == nil {
-		return d.tables[0].FromScope(scope)
+// giveScope gives a record or an element to the families that take it. member is its table's place in each.
+func (d *dispatcher) giveScope(member int, scope *decode.Scope) error {
+	give := func(row *format.Row) error {
+		before := row.Spent()
+		if err := row.FromScope(scope); err != nil {
+			return err
+		}
+		return d.gauge.add(row.Spent() - before)
 	}
+	if d.router == nil {
+		return d.blame(member, give(d.tables[member]))
+	}
+
 	// A parent's values are read again for each element, so the message's allowance limits that too.
 	if err := d.tables[0].Spend(d.router.look(d.splitter, d.tree)); err != nil {
 		return err
 	}
-	return d.eachTaker(func(row *format.Row) error { return row.FromScope(scope) })
+	return d.eachTaker(member, give)
 }
 
-func (d *dispatcher) eachTaker(give func(*format.Row) error) error {
+func (d *dispatcher) eachTaker(member int, give func(*format.Row) error) error {
 	takers, err := d.router.route()
 	if err != nil {
 		return err
 	}
-	for i, row := range d.tables {
-		if !takers[i] {
+	for family, takes := range takers {
+		if !takes {
 			continue
 		}
-		err := give(row)
-		if err != nil && i > 0 {
-			d.failed = i
-			return decode.Within("for "+row.Plan().Table.Name.String(), err)
-		}
-		if err != nil {
-			return err
+		at := family*d.transcoder.familySize() + member
+		if err := give(d.tables[at]); err != nil {
+			return d.blame(at, err)
 		}
 	}
 	return nil
+}
+
+// blame notes the table that has refused a record, and names it unless it is the mapping's own.
+func (d *dispatcher) blame(at int, err error) error {
+	if err == nil {
+		return nil
+	}
+
+	d.failed = at
+	if name := d.tables[at].Plan().Table.Name; name != d.transcoder.own {
+		return decode.Within("for "+name.String(), err)
+	}
+	return err
 }

@@ -24,6 +24,9 @@ type Format struct {
 	// Underscores says that a column like geo_city takes a nested field, as with the server's own parser.
 	Underscores bool
 
+	// Signals says that the format is OpenTelemetry's, which has no readers but that of the mapping's signal.
+	Signals bool
+
 	// Framed says that a message may start with the id of a schema in a registry.
 	Framed bool
 	// SchemaSuffix is set if messages cannot be read without a schema. Schema files usually end in it.
@@ -47,6 +50,7 @@ const (
 	KeyCSV         = "csv"
 	KeyEnvelope    = "envelope"
 	KeyFraming     = "framing"
+	KeySignal      = "signal"
 )
 
 // Formats lists the formats. The first is the default.
@@ -57,6 +61,8 @@ func Formats() []Format {
 		{Name: "tsv", Keys: []string{KeyCSV}, Delimiter: "\t", Quote: "none", readers: tsvReaders},
 		{Name: "avro", Keys: []string{KeySchemaFile, KeyEnvelope}, Binary: true, Framed: true, SchemaSuffix: ".avsc", readers: avroReaders},
 		{Name: "protobuf", Keys: []string{KeySchemaFile, KeyMessageType, KeyFraming}, Binary: true, Underscores: true, Framed: true, SchemaSuffix: ".proto", readers: protobufReaders},
+		{Name: "otlp_proto", Keys: []string{KeySignal}, Binary: true, Signals: true},
+		{Name: "otlp_json", Keys: []string{KeySignal}, JSON: true, Signals: true},
 		{Name: "raw", Unparsed: true, readers: rawReaders},
 	}
 }

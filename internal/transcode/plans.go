@@ -27,18 +27,34 @@ type Plans struct {
 	firstPanic *sync.Once
 }
 
-// MissingTable stands for a table that the first messages will shape.
-func MissingTable(name table.Name) *table.Table {
-	// A plan needs a column. No field can have this name, and its rows are never sent.
-	return &table.Table{Name: name, Zone: "UTC", Missing: true, Columns: []table.Column{{Name: "\x00", Type: "UInt8"}}}
+// Missing stands for the target while its table does not exist. Its rows are never sent.
+func (t Target) Missing() *table.Table {
+	// The first messages will shape it, but a plan needs a column. No field can have this name.
+	columns := []table.Column{{Name: "\x00", Type: "UInt8"}}
+	if t.Design != nil {
+		columns = t.Design.Columns
+	}
+	return &table.Table{Name: t.Name, Zone: "UTC", Missing: true, Columns: columns}
+}
+
+// MissingTables has the stand-in of each target.
+func (t *Transcoder) MissingTables() (tables []*table.Table) {
+	for _, target := range t.targets {
+		tables = append(tables, target.Missing())
+	}
+	return tables
 }
 
 // Compile makes the plans for a table of each target, on shards of these weights.
 // It fails if the options or the handler do not fit a table.
 func (t *Transcoder) Compile(tables []*table.Table, weights []int) (*Plans, error) {
+	if err := t.checkFamilies(); err != nil {
+		return nil, err
+	}
+
 	plans := &Plans{transcoder: t, shards: len(weights), firstPanic: &sync.Once{}}
 	for i, definition := range tables {
-		plan, err := t.compileTable(definition, t.targets[i].Rules, weights)
+		plan, err := t.compileTable(definition, t.rulesWithin(tables, i), weights)
 		if err != nil {
 			return nil, err
 		}
@@ -69,12 +85,16 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 		rules = withPositions(definition, rules)
 	}
 
-	return decode.Compile(definition, decode.Options{
+	options := decode.Options{
 		Rules: rules, MaxMessageBytes: t.options.MaxMessageBytes, Unknown: t.options.Unknown,
 		Growing: definition.Missing || t.options.Growth.AddColumns, Weights: weights, ShardBy: t.options.ShardBy,
 		Unnest: t.options.Unnest, Excludes: len(t.options.Exclude) > 0, Strict: t.options.Strict, FarTimes: t.options.FarTimes, Underscores: t.format.Underscores,
 		Widens: t.options.Growth.Widen,
-	})
+	}
+	if t.signal != nil {
+		options.Outline, options.Growing = t.signal.Outline, false
+	}
+	return decode.Compile(definition, options)
 }
 
 // withPositions adds the rules for the columns that name a row's message. A table that exists without one goes without it.

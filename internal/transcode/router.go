@@ -25,7 +25,7 @@ func newRouter(t *Transcoder, tree *datum.Tree, splitter *decode.Splitter) *rout
 		return nil
 	}
 	expressions := append([]*filter.Expression{t.filter}, t.conditions...)
-	r := &router{transcoder: t, scope: filter.NewScope(tree, expressions...), takers: make([]bool, len(t.targets))}
+	r := &router{transcoder: t, scope: filter.NewScope(tree, expressions...), takers: make([]bool, len(t.targets)/t.familySize())}
 	for _, name := range r.scope.Fields() {
 		r.lookups = append(r.lookups, splitter.NewLookup(filter.PathOf(name)))
 	}
@@ -60,7 +60,7 @@ func (r *router) look(splitter *decode.Splitter, tree *datum.Tree) (nested int) 
 	return nested
 }
 
-// route says for each target whether it takes the record. The answer is valid until the next call.
+// route says for each family of tables whether it takes the record. The answer is valid until the next call.
 func (r *router) route() ([]bool, error) {
 	t := r.transcoder
 	clear(r.takers)
@@ -78,7 +78,7 @@ func (r *router) route() ([]bool, error) {
 		if !holds {
 			continue
 		}
-		r.takers[t.routeTargets[i]] = true
+		r.takers[t.routeFamilies[i]] = true
 		if !t.options.Routes[i].Continue {
 			return r.takers, nil
 		}

@@ -15,6 +15,8 @@ import (
 	"chsink/internal/filter"
 	"chsink/internal/format/csv"
 	"chsink/internal/format/debezium"
+	"chsink/internal/format/otlp"
+	"chsink/internal/infer"
 	"chsink/internal/intent"
 	"chsink/internal/registry"
 	"chsink/internal/table"
@@ -23,11 +25,12 @@ import (
 
 // Options is what a mapping says about its messages.
 type Options struct {
-	// Format names an entry of Formats. The next six apply to the formats that take their keys.
+	// Format names an entry of Formats. The next seven apply to the formats that take their keys.
 	Format                  string
 	SchemaFile, MessageType string
 	CSV                     csv.Dialect
 	LengthDelimited         bool
+	Signal                  string
 	// Connect says that each message has its schema beside its payload.
 	Connect bool
 	// Debezium is nil unless the messages are change events.
@@ -49,7 +52,9 @@ type Options struct {
 	Unknown         decode.Unknown
 	ShardBy         decode.ShardKey
 	MaxMessageBytes int
-	Growth          Growth
+	// MemoryLimit is that of the process. If set, it also bounds the rows of one message of a signal.
+	MemoryLimit int
+	Growth      Growth
 
 	Log *slog.Logger
 }
@@ -84,23 +89,28 @@ type Handler func(rows *decode.Rows) (func(*source.Message) error, error)
 type Target struct {
 	Name  table.Name
 	Rules []decode.Rule
+	// Design is nil unless the format says what a new table looks like.
+	Design *infer.Design
 }
 
 // Transcoder is immutable but for its Coverage, and safe for concurrent use.
 type Transcoder struct {
 	options      Options
 	format       Format
-	newReader    readerMaker        // nil for plain JSON
+	newReader    readerMaker        // nil for plain JSON and for a signal
+	signal       *otlp.Signal       // nil unless the format has signals
 	filter       *filter.Expression // nil if there is none
 	conditions   []*filter.Expression
 	jsonSchemas  *registry.Cache[bool]
 	newKeyReader func() keyReader // nil unless keys may need the registry
 	coverage     *Coverage        // of the targets
 
-	// targets has the mapping's own table first, and then each table that a route names.
+	// own is the name that the mapping gives its table.
+	own table.Name
+	// targets has the family of that name first, and then that of each name in a route.
 	targets []Target
-	// routeTargets has the index of each route's target.
-	routeTargets []int
+	// routeFamilies has the index of each route's family.
+	routeFamilies []int
 }
 
 // New compiles the expressions and the schema file. Into must follow, to name the table.
@@ -111,12 +121,12 @@ func New(options Options) (*Transcoder, error) {
 	}
 	t := &Transcoder{options: options, format: format, jsonSchemas: newJSONSchemas(options), newKeyReader: keyReaders(options)}
 
-	var err error
-	if t.newReader, err = format.readers(options); err != nil {
+	err := t.chooseReader()
+	if err != nil {
 		return nil, err
 	}
 	compile := filter.Compile
-	if len(options.Unnest) > 0 {
+	if t.hasElements() {
 		compile = filter.CompileForElements
 	}
 	if options.Filter != "" {
@@ -134,21 +144,38 @@ func New(options Options) (*Transcoder, error) {
 	return t, nil
 }
 
+func (t *Transcoder) chooseReader() (err error) {
+	switch {
+	case !t.format.Signals:
+		t.newReader, err = t.format.readers(t.options)
+	case t.options.Handler == nil:
+		t.signal = otlp.SignalNamed(t.options.Signal)
+		if t.signal == nil {
+			err = fmt.Errorf("there is no signal %q", t.options.Signal)
+		}
+	}
+	return err
+}
+
+// hasElements reports whether rows are made of elements that have parents.
+func (t *Transcoder) hasElements() bool { return len(t.options.Unnest) > 0 || t.signal != nil }
+
 // Into returns a transcoder whose own table is the one named. It shares all that New has
 // compiled, so a mapping with a table for each topic pays for that once.
 func (t *Transcoder) Into(name table.Name) *Transcoder {
 	into := *t
-	into.targets = []Target{{Name: name, Rules: t.options.Columns}}
-	into.routeTargets = nil
+	into.own = name
+	into.targets = t.familyOf(name, t.options.Columns)
+	into.routeFamilies = nil
 	into.coverage = &Coverage{}
 
+	names := []table.Name{name}
 	for _, route := range t.options.Routes {
-		at := slices.IndexFunc(into.targets, func(target Target) bool { return target.Name == route.Table })
-		if at < 0 {
-			at = len(into.targets)
-			into.targets = append(into.targets, Target{Name: route.Table, Rules: route.Columns})
+		if !slices.Contains(names, route.Table) {
+			names = append(names, route.Table)
+			into.targets = append(into.targets, t.familyOf(route.Table, route.Columns)...)
 		}
-		into.routeTargets = append(into.routeTargets, at)
+		into.routeFamilies = append(into.routeFamilies, slices.Index(names, route.Table))
 	}
 	return &into
 }
@@ -166,12 +193,17 @@ func (t *Transcoder) Options() Options { return t.options }
 // Format returns the traits of the mapping's format.
 func (t *Transcoder) Format() Format { return t.format }
 
+// Own is the name that Into was given. For metrics it is the prefix of five tables.
+func (t *Transcoder) Own() table.Name { return t.own }
+
 // Targets lists the tables, the mapping's own first. The caller must not change the list.
 func (t *Transcoder) Targets() []Target { return t.targets }
 
 // Placement fingerprints what the configuration says about where rows go, on shards of these weights.
 func (t *Transcoder) Placement(weights []int) intent.Placement {
-	routing := intent.Routing{Table: t.targets[0].Name, Filter: t.options.Filter, Unnest: t.options.Unnest, Weights: weights, ShardBy: string(t.options.ShardBy)}
+	routing := intent.Routing{
+		Table: t.own, Filter: t.options.Filter, Unnest: t.options.Unnest, Signal: t.options.Signal, Weights: weights, ShardBy: string(t.options.ShardBy),
+	}
 	for _, route := range t.options.Routes {
 		routing.Routes = append(routing.Routes, intent.Route{When: route.When, Table: route.Table, Continue: route.Continue})
 	}
@@ -183,7 +215,7 @@ func (t *Transcoder) Coverage() *Coverage { return t.coverage }
 
 // dropsRecords reports whether a message may rightly give no row.
 func (t *Transcoder) dropsRecords() bool {
-	return t.filter != nil || len(t.options.Unnest) > 0 || t.options.Connect
+	return t.filter != nil || t.hasElements() || t.options.Connect
 }
 
 // TombstonesAreDeletes reports whether a message without a value gives a row.

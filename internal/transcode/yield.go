@@ -3,6 +3,8 @@ package transcode
 const (
 	// runBytes is about the most memory that the rows of one run of messages should take.
 	runBytes = 1 << 20
+	// LeastRoom is what any run's rows may take before its decoding is given up or cut short.
+	LeastRoom = 4 * runBytes
 	// longestRun keeps contents so small that a batch can be cut between them.
 	longestRun = 1000
 	// assumedRows is how many rows a message is taken to give until one has been seen.
@@ -18,7 +20,11 @@ type Yield struct {
 
 // YieldOf takes a content, and the size of the messages that it was decoded from.
 func YieldOf(content *Content, inputBytes int) Yield {
-	return Yield{messages: content.Tally.Messages, inputBytes: inputBytes, rows: content.Tally.Rows, size: content.Size()}
+	y := Yield{messages: content.Tally.Messages, inputBytes: inputBytes, rows: content.Tally.Rows, size: content.Size()}
+	if content.HasOutgrown() {
+		y.size = 2 * content.outgrown
+	}
+	return y
 }
 
 // IsKnown reports whether any message has been seen.

@@ -29,7 +29,7 @@ func shortcuts() []shortcut {
 	return []shortcut{
 		{
 			name: "an owner replays only its own partitions", file: "internal/deliver/rebuild.go", finding: lost,
-			edits: []string{"\tif err := r.checkRoom(); err != nil {\n", "\tif span.Track == nil { return nil }\n\tif err := r.checkRoom(); err != nil {\n"},
+			edits: []string{"\tfor len(messages) > 0 {\n", "\tif span.Track == nil { return nil }\n\tfor len(messages) > 0 {\n"},
 		},
 		{
 			name: "commit first, then open", file: "internal/deliver/sender.go", finding: repeated,

@@ -13,7 +13,7 @@ import (
 
 var (
 	viewWithTarget = regexp.MustCompile(`^CREATE MATERIALIZED VIEW ` + Name + `\.` + Name + ` TO (` + Name + `)\.(` + Name + `)`)
-	createdTable   = regexp.MustCompile(`^CREATE TABLE ` + Name + `\.` + Name)
+	createdTable   = regexp.MustCompile(`^(CREATE (?:TABLE|MATERIALIZED VIEW) )` + Name + `\.` + Name)
 	leadingDigits  = regexp.MustCompile(`^\d+`)
 )
 
@@ -109,10 +109,13 @@ func (d *Definition) Distribution() (_ Distribution, ok bool) {
 	return distribution, true
 }
 
-// CreateIfMissing is the statement that makes the table on another server, with its UUID or a new one.
+// CreateIfMissing is the statement that makes the table or view on another server, with its UUID or a new one.
 func (d *Definition) CreateIfMissing(withUUID bool) string {
-	head := createdTable.FindString(d.Create)
-	statement := strings.Replace(head, "CREATE TABLE ", "CREATE TABLE IF NOT EXISTS ", 1)
+	var head, statement string
+	if match := createdTable.FindStringSubmatch(d.Create); match != nil {
+		head = match[0]
+		statement = match[1] + "IF NOT EXISTS " + head[len(match[1]):]
+	}
 	if withUUID {
 		statement += " UUID " + table.Literal(d.UUID)
 	}

@@ -158,7 +158,11 @@ func (t *Tree) SetField(index int) { t.next = node{flags: declared, key: uint32(
 func (t *Tree) SetDerived() { t.next.flags |= derived }
 
 func (t *Tree) add(kind Kind, width uint8, size int, word uint64) {
-	t.nodes = append(t.nodes, node{kind, width, t.next.flags, uint32(size), word, t.next.key, t.next.keySize})
+	// The node is filled where it stays, as copying one that has just been written stalls the processor.
+	t.nodes = append(t.nodes, node{})
+	own := &t.nodes[len(t.nodes)-1]
+	own.kind, own.width, own.flags, own.size, own.word = kind, width, t.next.flags, uint32(size), word
+	own.key, own.keySize = t.next.key, t.next.keySize
 	t.next.flags = 0
 }
 

@@ -14,6 +14,8 @@ type levels struct {
 	wanted  columnSet // the columns that fillColumns visits
 	// takesFields says that some column or rule takes a field of the record.
 	takesFields bool
+	// element serves a plan with an Outline.
+	element elementWays
 }
 
 // level is one of those values.
@@ -212,6 +214,12 @@ type columnSet []uint64
 func (s columnSet) add(columns []int) {
 	for _, i := range columns {
 		s[i>>6] |= 1 << (i & 63)
+	}
+}
+
+func (s columnSet) remove(other columnSet) {
+	for i, word := range other {
+		s[i] &^= word
 	}
 }
 

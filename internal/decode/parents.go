@@ -33,7 +33,11 @@ func (s *Splitter) Scope(index int) *Scope {
 
 // fromOutline is FromScope for a scope that has been put together with Enter.
 func (r *Rows) fromOutline(scope *Scope) error {
-	if err := r.enterOutline(scope); err != nil {
+	last := len(r.levels.all) - 1
+	if err := r.enterParents(scope); err != nil {
+		return err
+	}
+	if err := r.enterElement(r.levels.all[last], scope.Levels[last]); err != nil {
 		return err
 	}
 	if _, err := r.fillColumns(); err != nil {
@@ -43,10 +47,10 @@ func (r *Rows) fromOutline(scope *Scope) error {
 	return r.EndRow()
 }
 
-// enterOutline enters the levels that are new since the last row, and repeats the values of the others.
-func (r *Rows) enterOutline(scope *Scope) error {
+// enterParents enters those that are new since the last row, and repeats the values of the others.
+func (r *Rows) enterParents(scope *Scope) error {
 	size := 0
-	for i, own := range r.levels.all {
+	for i, own := range r.levels.parents() {
 		if own.entry == scope.entries[i] {
 			size += own.repeat(r.count)
 		} else {
@@ -62,6 +66,8 @@ func (r *Rows) enterOutline(scope *Scope) error {
 	return r.ledger.spend(size)
 }
 
+func (l *levels) parents() []*level { return l.all[:len(l.all)-1] }
+
 // repeat gives a row the values that the level has given the row before, and returns their size.
 func (l *level) repeat(row int) (size int) {
 	clear(l.wanted)
@@ -74,8 +80,7 @@ func (l *level) repeat(row int) (size int) {
 
 // noteParents remembers which columns each new parent has filled in the current row.
 func (r *Rows) noteParents(scope *Scope) {
-	parents := r.levels.all[:len(r.levels.all)-1]
-	for i, own := range parents {
+	for i, own := range r.levels.parents() {
 		own.noteFilled(scope.entries[i], r.count)
 	}
 	if key := r.levels.key; key != nil {

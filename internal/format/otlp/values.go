@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/base64"
+	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"math"
@@ -40,7 +41,11 @@ type values struct {
 }
 
 // entry is a KeyValue.
-type entry struct{ key, value datum.Span }
+type entry struct {
+	key, value datum.Span
+	// start has the first eight bytes of the key, which decide most comparisons.
+	start uint64
+}
 
 func newValues(tree *datum.Tree) values {
 	v := values{tree: tree, spelt: &bytes.Buffer{}}
@@ -50,7 +55,7 @@ func newValues(tree *datum.Tree) values {
 }
 
 func (v *values) size() int {
-	const entryBytes = 32
+	const entryBytes = 40
 	return entryBytes*cap(v.entries) + v.spelt.Cap()
 }
 
@@ -79,41 +84,78 @@ func (v *values) addAttributes(f *frame, slot int) error {
 func (v *values) sortedEntries(f *frame, slot int) ([]entry, error) {
 	first := len(v.entries)
 	for all := f.all(slot); all.next(); {
-		e, isPlain := plainEntry(v.tree, all.span())
-		if !isPlain {
+		v.entries = append(v.entries, entry{})
+		e := &v.entries[len(v.entries)-1]
+		if isPlain := e.readPlain(v.tree, all.span()); !isPlain {
 			own, err := all.open()
 			if err != nil {
 				return nil, all.locate(err)
 			}
-			e = entry{key: own.span(1), value: own.merged(2)}
+			e.key, e.value = own.span(1), own.merged(2)
 		}
+		e.start = startOf(v.tree.Text(e.key))
 
-		v.entries = append(v.entries, e)
 		if err := checkRoom(int(v.tree.Next()) + len(v.entries)); err != nil {
 			return nil, err
 		}
 	}
 
 	entries := v.entries[first:]
-	slices.SortStableFunc(entries, func(a, b entry) int { return bytes.Compare(v.tree.Text(a.key), v.tree.Text(b.key)) })
+	v.sort(entries)
 	return entries, nil
+}
+
+// startOf pads a short key with zeros.
+func startOf(key []byte) uint64 {
+	if len(key) >= 8 {
+		return binary.BigEndian.Uint64(key)
+	}
+	var start uint64
+	for i, c := range key {
+		start |= uint64(c) << (56 - 8*i)
+	}
+	return start
+}
+
+// sort keeps the order of equal keys. It inserts the entries of a short list itself, which spares a call for each comparison.
+func (v *values) sort(entries []entry) {
+	const mostInserted = 32
+	if len(entries) > mostInserted {
+		slices.SortStableFunc(entries, func(a, b entry) int { return v.compareKeys(&a, &b) })
+		return
+	}
+
+	for i := 1; i < len(entries); i++ {
+		e, at := entries[i], i
+		for at > 0 && entries[at-1].start >= e.start && (entries[at-1].start > e.start || v.compareKeys(&entries[at-1], &e) > 0) {
+			entries[at] = entries[at-1]
+			at--
+		}
+		entries[at] = e
+	}
+}
+
+func (v *values) compareKeys(a, b *entry) int {
+	return bytes.Compare(v.tree.Text(a.key), v.tree.Text(b.key))
 }
 
 // The tags of the first and second member of a message, if those have a length.
 const firstTag, secondTag = 1<<3 | 2, 2<<3 | 2
 
-// plainEntry is a shortcut for a KeyValue that has a short key and then a short value.
-func plainEntry(tree *datum.Tree, at datum.Span) (_ entry, isPlain bool) {
+// readPlain is a shortcut for a KeyValue that has a short key and then a short value.
+func (e *entry) readPlain(tree *datum.Tree, at datum.Span) (isPlain bool) {
 	data := tree.Text(at)
 	if len(data) < 2 || data[0] != firstTag || data[1] >= 0x80 {
-		return entry{}, false
+		return false
 	}
 
 	keyEnd := 2 + int(data[1])
 	if len(data) < keyEnd+2 || data[keyEnd] != secondTag || !endsWithShortField(data[keyEnd:]) {
-		return entry{}, false
+		return false
 	}
-	return entry{key: datum.Span{From: at.From + 2, To: at.From + keyEnd}, value: datum.Span{From: at.From + keyEnd + 2, To: at.To}}, true
+	e.key = datum.Span{From: at.From + 2, To: at.From + keyEnd}
+	e.value = datum.Span{From: e.key.To + 2, To: at.To}
+	return true
 }
 
 // plainText is a shortcut for an AnyValue that has a short string.

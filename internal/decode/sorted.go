@@ -91,7 +91,7 @@ func (f *filler) putKeys(t *target, n datum.Node) error {
 func (f *filler) collectPaths(prefix []byte, object datum.Node) error {
 	tree := f.tree
 	for value := object + 1; value < tree.End(object); value = tree.End(value) {
-		if tree.IsHidden(value) {
+		if tree.IsExcluded(value) {
 			continue
 		}
 

@@ -38,8 +38,8 @@ func (m *message) String() string {
 // ledger knows every message, and checks the invariant: each has ended as its rows or as a
 // dead letter, once, unless a counter says otherwise.
 type ledger struct {
-	// unnests is that of the scenario.
-	unnests  bool
+	// shape is that of the scenario.
+	shape    shape
 	messages []*message
 	// byRow has the message of each id.
 	byRow []*message
@@ -67,24 +67,36 @@ func (l *ledger) produceOrdinary(p *partition) {
 }
 
 func (l *ledger) add(m *message) {
-	var records []string
 	for range m.rows {
-		record := fmt.Sprintf(`{"id":%d,"n":%d}`, len(l.byRow), m.n)
-		if l.unnests {
-			record = fmt.Sprintf(`{"id":%d}`, len(l.byRow))
-		}
-		records = append(records, record)
 		l.byRow = append(l.byRow, m)
 	}
-	value := strings.Join(records, "\n")
-	if l.unnests {
-		value = fmt.Sprintf(`{"all":[%s],"n":%d}`, strings.Join(records, ","), m.n)
-	}
+	value := l.shape.spell(m)
 	if m.n == brokenN {
 		value = "not " + value
 	}
 	m.partition.values = append(m.partition.values, []byte(value))
 	l.messages = append(l.messages, m)
+}
+
+// spell writes a message's value.
+func (s shape) spell(m *message) string {
+	rows := func(pattern, separator string) string {
+		var all []string
+		for id := range uint64(m.rows) {
+			all = append(all, fmt.Sprintf(pattern, m.firstID+id))
+		}
+		return strings.Join(all, separator)
+	}
+
+	switch s {
+	case elementsOfArray:
+		return fmt.Sprintf(`{"all":[%s],"n":%d}`, rows(`{"id":%d}`, ","), m.n)
+	case logRecords:
+		return fmt.Sprintf(`{"resourceLogs":[{"scopeLogs":[{"logRecords":[%s]}],"resource":{"attributes":[{"key":"n","value":{"intValue":"%d"}}]}}]}`,
+			rows(`{"attributes":[{"key":"row.id","value":{"intValue":"%d"}}]}`, ","), m.n)
+	default:
+		return rows(fmt.Sprintf(`{"id":%%d,"n":%d}`, m.n), "\n")
+	}
 }
 
 // doubtIntent excuses repeats in the ranges of an intent that only some of its partitions have.

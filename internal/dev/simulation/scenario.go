@@ -23,6 +23,16 @@ const (
 	tableFromTopic layout = "a table for each topic"
 )
 
+// shape is how a message holds its rows.
+type shape string
+
+const (
+	objectForEachRow shape = "an object for each row"
+	// In these two, n belongs to the rows' parent.
+	elementsOfArray shape = "the elements of an array"
+	logRecords      shape = "OpenTelemetry's log records"
+)
+
 // scenario is what stays fixed in one run.
 type scenario struct {
 	layout           layout
@@ -36,8 +46,7 @@ type scenario struct {
 	// triesViews sets on_view_error: dead_letter, and has messages produced on which the view throws.
 	triesViews bool
 
-	// unnests has each message be one object, whose rows are the elements of an array.
-	unnests bool
+	shape shape
 
 	// maxRanges, unless 0, is the most partitions for whose intent the broker has room.
 	maxRanges int
@@ -79,7 +88,7 @@ func drawScenario(s *scheduler) scenario {
 		sc.table.Window = pick(s, 0, 1000)
 		sc.keepsChunks = sc.layout != tableFromTopic && s.oneIn(3)
 	}
-	sc.unnests = sc.partitions == 3
+	sc.shape = map[int]shape{2: objectForEachRow, 3: elementsOfArray, 4: logRecords}[sc.partitions]
 	sc.maxRanges = pick(s, 0, 0, 0, 0, 1, 2)
 	sc.triesViews = sc.table.HasView && !sc.keepsChunks && s.oneIn(2)
 	return sc
@@ -135,7 +144,11 @@ func (sc scenario) configuration(set settings) []byte {
 }
 
 func (sc scenario) mappingKeys(name string, set settings) []string {
-	const columns = "columns: [{name: topic, meta: topic}, {name: part, meta: partition}, {name: pos, meta: offset}]"
+	n, lifted := "n", ""
+	if sc.shape == logRecords {
+		n, lifted = "ResourceAttributes.n", ", {name: id, from: LogAttributes.row.id}, {name: n, from: ResourceAttributes.n}"
+	}
+	columns := "columns: [{name: topic, meta: topic}, {name: part, meta: partition}, {name: pos, meta: offset}" + lifted + "]"
 	keys := []string{"name: " + name, columns, fmt.Sprintf("batch: {rows: %d, interval: %v}", set.batchRows, set.interval), "retry: {max_backoff: 4s}"}
 
 	switch sc.layout {
@@ -153,16 +166,19 @@ func (sc scenario) mappingKeys(name string, set settings) []string {
 		keys = append(keys, "on_view_error: dead_letter")
 	}
 	if sc.hasFilter {
-		keys = append(keys, fmt.Sprintf("filter: n != %d", filteredN))
+		keys = append(keys, fmt.Sprintf("filter: %s != %d", n, filteredN))
 	}
-	if sc.unnests {
+	if sc.shape == elementsOfArray {
 		keys = append(keys, "unnest: all")
+	}
+	if sc.shape == logRecords {
+		keys = append(keys, "format: otlp_json, signal: logs")
 	}
 	if sc.hasShardKey {
 		keys = append(keys, "shard_by: id")
 	}
 	if set.hasRoute {
-		keys = append(keys, fmt.Sprintf("routes: [{when: n == %d, table: %s, %s}]", routedN, routedTable, columns))
+		keys = append(keys, fmt.Sprintf("routes: [{when: %s == %d, table: %s, %s}]", n, routedN, routedTable, columns))
 	}
 	return keys
 }

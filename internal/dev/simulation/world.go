@@ -86,7 +86,7 @@ func newWorld(s *scheduler, start func(Host) (Instance, error)) *world {
 	sc := drawScenario(s)
 	w := &world{
 		scheduler: s, scenario: sc, network: &network{scheduler: s}, model: NewClickHouse(sc.shards, sc.replicas),
-		ledger: &ledger{unnests: sc.unnests, doubted: map[uint64]bool{}}, result: Result{Struck: map[string]int{}},
+		ledger: &ledger{shape: sc.shape, doubted: map[uint64]bool{}}, result: Result{Struck: map[string]int{}},
 	}
 	w.fleet = &fleet{world: w, start: start, settings: drawSettings(s), slots: make([]*process, sc.instances)}
 	s.admit, s.atRest = w.admit, w.atRest

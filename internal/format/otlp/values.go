@@ -257,7 +257,7 @@ func (v *values) addArray(f *frame, depth int) error {
 	return f.eachMessage(1, func(element *frame) error { return v.add(element, depth) })
 }
 
-// addKeyValueList keeps only the last entry of each key.
+// addKeyValueList hides all entries of one key but the last. The exporter stores only that one, and lists the keys within all.
 func (v *values) addKeyValueList(f *frame, depth int) error {
 	tree, first := v.tree, len(v.entries)
 	defer tree.Close(tree.OpenMap())
@@ -268,10 +268,10 @@ func (v *values) addKeyValueList(f *frame, depth int) error {
 		return err
 	}
 	for i, e := range entries {
-		if i+1 < len(entries) && bytes.Equal(tree.Text(e.key), tree.Text(entries[i+1].key)) {
-			continue
-		}
 		tree.SetKey(e.key)
+		if i+1 < len(entries) && v.compareKeys(&e, &entries[i+1]) == 0 {
+			tree.SetDerived()
+		}
 		if err := v.withValue(f, 1, e, func(own *frame) error { return v.add(own, depth) }); err != nil {
 			return err
 		}
@@ -296,8 +296,12 @@ func (v *values) spell(n datum.Node) {
 		opener, closer = '{', '}'
 	}
 	v.spelt.WriteByte(opener)
+	empty := v.spelt.Len()
 	for inner := n + 1; inner < tree.End(n); inner = tree.End(inner) {
-		if inner > n+1 {
+		if tree.IsHidden(inner) {
+			continue
+		}
+		if v.spelt.Len() > empty {
 			v.spelt.WriteByte(',')
 		}
 		if kind == datum.Object {

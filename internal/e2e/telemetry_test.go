@@ -96,7 +96,7 @@ func TestSpansAreFilteredRoutedAndLiftedAsTheManualShows(t *testing.T) {
 	file := r.write("sink.yaml", r.configuration()+"  - topic: "+r.name+
 		"\n    table: t\n    format: otlp_json\n    signal: traces\n    schema: {create: true}\n    batch: {interval: 100ms}"+keys)
 	r.expectCommand(0, "", []string{"check", "--config", file}, "will be created", "filled by the view t_trace_id_ts_mv", "give 3 row(s)")
-	r.expectCommand(0, "", []string{"preview", "--config", file}, "CREATE MATERIALIZED VIEW", `"route":"\/1"`, `"StatusCode":"Error"`)
+	r.expectCommand(0, "", []string{"preview", "--config", file}, "CREATE MATERIALIZED VIEW", `"route":"/1"`, `"StatusCode":"Error"`)
 
 	r.startOn(file)
 	r.broker.AwaitNoLag(r.name, r.name)
@@ -196,15 +196,15 @@ func TestSmallMessagesWithLargeRowsStayInsideTheMemoryLimit(t *testing.T) {
 	}
 
 	// Ordinary messages come first, so that the others arrive in chunks that are charged for such.
-	r.top = "memory_limit: 128MiB\nhandlers: 8"
+	r.top = "handlers: 8"
 	sink := r.start("format: otlp_proto, signal: logs")
 	r.produce(2, 0, 1000, func(int) string { return otlpProto("small", "x", lengthField(2)) })
 	r.broker.AwaitNoLag(r.name, r.name)
-	r.produce(2, 0, 40, func(id int) string { return expanding([]int{20, 20, 20, 1000}[id%4]) })
+	r.produce(2, 0, 16, func(id int) string { return expanding([]int{31, 31, 31, 1000}[id%4]) })
 
-	m := sink.await("all messages", func(m status.Mapping) bool { return m.Messages == 1040 })
-	if m.Rows != 1000+30*20*128 || m.DeadLetters != 10 {
+	m := sink.await("all messages", func(m status.Mapping) bool { return m.Messages == 1016 })
+	if m.Rows != 1000+12*31*128 || m.DeadLetters != 4 {
 		t.Errorf("there are %d rows and %d dead letters", m.Rows, m.DeadLetters)
 	}
-	sink.expectHeapWithin(128 << 20)
+	sink.expectHeapWithin(256 << 20)
 }

@@ -36,8 +36,8 @@ func (g *gauge) beginRun(room int) {
 func (g *gauge) add(spent int) error {
 	g.ofMessage += spent
 	if g.mostOfMessage > 0 && g.ofMessage > g.mostOfMessage {
-		return fmt.Errorf("the message's rows would take more than the limit of %d bytes (a quarter of memory_limit, and at most four times "+
-			"max_message_bytes or 64 MiB); each has the attributes of its resource, so have the sender make smaller batches", g.mostOfMessage)
+		return fmt.Errorf("the message's rows would take more than the limit of %d bytes (an eighth of memory_limit, and at most "+
+			"the larger of 64 MiB and four times max_message_bytes); each has the attributes of its resource, so have the sender make smaller batches", g.mostOfMessage)
 	}
 
 	g.unmeasured += spent

@@ -37,11 +37,15 @@ func (t *Transcoder) familySize() int {
 	return len(t.signal.Tables)
 }
 
+// messageShare is the part of the memory, as one in so many, that a signal's message may give in rows.
+// Those take three times that while they grow and are frozen, beside the batch that they join.
+const messageShare = 8
+
 // mostRowBytes is what the rows of one message may take, in all tables together.
 func (t *Transcoder) mostRowBytes() int {
 	most := decode.Allowance(t.options.MaxMessageBytes)
 	if t.signal != nil && t.options.MemoryLimit > 0 {
-		return min(most, t.options.MemoryLimit/4)
+		return min(most, t.options.MemoryLimit/messageShare)
 	}
 	return most
 }

@@ -231,7 +231,7 @@ func expanding(mebibytes int) string {
 }
 
 func TestRowsThatRepeatALargeResourceAreBounded(t *testing.T) {
-	s := signal("logs", "ResourceAttributes Map(String, String)", Options{MemoryLimit: 64 << 20})
+	s := signal("logs", "ResourceAttributes Map(String, String)", Options{MemoryLimit: 128 << 20})
 	s.Format = "otlp_proto"
 	decoder := s.decoder(t)
 

@@ -23,7 +23,7 @@ func main() {
 	var o options
 	flag.IntVar(&o.messages, "messages", 2_000_000, "the messages in a run; the largest has ten times as many")
 	flag.IntVar(&o.rounds, "rounds", 5, "the runs of which a median is taken")
-	flag.StringVar(&o.only, "only", "cost,others,readings,formats,scale,instances,topics,memory,limits,sparse,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
+	flag.StringVar(&o.only, "only", "cost,others,readings,otlp,formats,scale,instances,topics,memory,limits,sparse,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
 	flag.StringVar(&o.sinker, "sinker", "", "the path of a clickhouse_sinker binary to measure too")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -55,6 +55,7 @@ func run(ctx context.Context, o options) error {
 	}{
 		{o.wants("cost") || o.wants("others"), l.cost},
 		{o.wants("readings"), l.batchedReadings},
+		{o.wants("otlp"), l.otlp},
 		{o.wants("formats"), l.formats},
 		{o.wants("scale"), l.scale},
 		{o.wants("instances"), l.instances},

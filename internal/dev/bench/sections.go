@@ -153,20 +153,48 @@ func (l *lab) profile(ctx context.Context) error {
 	if err := errors.Join(err1, err2); err != nil {
 		return err
 	}
+	spans, err := l.spansToProfile(ctx)
+	if err != nil {
+		return err
+	}
+
 	l.runs++
 	w := l.standard()
 	config, err := l.configure(w, sinkSetup{mappings: []string{
 		"{topics: [logs, shuffled], table: logs}", "{topic: avro, table: logs, " + avroKeys + "}", "{topic: protobuf, table: logs, " + protobufKeys + "}",
-		"{topic: csv, table: logs, format: csv}",
+		"{topic: csv, table: logs, format: csv}", "{" + spans.keys() + "}",
 	}})
 	if err := errors.Join(err, l.writeSchemas(), l.fill(ctx, w), l.fill(ctx, l.shuffled()), l.fill(ctx, l.inFormat("avro")), l.fill(ctx, l.inFormat("protobuf")),
 		l.fill(ctx, l.inFormat("csv")), l.newTable(ctx, "logs", w.shape, logsEngine)); err != nil {
 		return err
 	}
-	w.messages *= 5
-	_, err = l.drain(ctx, w, self, "profiled", config, file)
-	if err == nil {
-		fmt.Println("Wrote", file)
+
+	p, err := l.start(self, "profiled", config, file)
+	if err != nil {
+		return err
 	}
-	return err
+	_, err = await(ctx, p, 5*w.messages+spans.otlpRecords(), func(ctx context.Context) (int, error) {
+		logRows, logsErr := l.count(ctx)
+		spanRows, spansErr := spans.stored(ctx)
+		return logRows + spanRows, errors.Join(logsErr, spansErr)
+	})
+	if err := errors.Join(err, new(usage).finish(p)); err != nil {
+		return err
+	}
+
+	fmt.Println("Wrote", file)
+	return nil
+}
+
+// spansToProfile prepares a topic of spans and the exporter's tables.
+func (l *lab) spansToProfile(ctx context.Context) (*telemetry, error) {
+	oracle, err := testserver.BuildOracle(ctx, l.dir)
+	if err != nil {
+		return nil, err
+	}
+	spans, err := l.newTelemetry(ctx, oracle.For("traces", "otlp_proto"))
+	if err != nil {
+		return nil, err
+	}
+	return spans, spans.createTables(ctx)
 }

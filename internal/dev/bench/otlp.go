@@ -16,6 +16,7 @@ import (
 // collectorConfig batches in the exporter's queue, with the size and the consumers that its README
 // gives. The queue blocks when it is full, or a Collector that is behind would drop records. It holds
 // a batch for each consumer twice over; the default of 1,000 messages would only add to the peak.
+// Inserts are synchronous, as sink's are, and the last batch waits as long as sink's does.
 const collectorConfig = `
 receivers:
   kafka:

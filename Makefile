@@ -13,6 +13,11 @@ DIST ?= dist
 # The commit of the last release.
 RELEASE := d9ddef5
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+# The module that depends on the OpenTelemetry Collector. Tests build its commands without cgo, so
+# everything else in it goes without too, and shares their compiled packages.
+COLLECTOR := internal/dev/collector
+# Only the benchmark needs cmd/otelcol, whose dependencies take longer to compile than all the rest.
+COLLECTOR_LINTED := ./cmd/oracle ./fuzz ./sample
 
 .PHONY: build dist demo test lint fuzz chaos simulate versions brokers upgrade bench go
 
@@ -37,6 +42,7 @@ demo: go
 test: go
 	@.ci/install clickhouse python brokers prometheus browser kerberos $(if $(RACE),compiler)
 	CHSINK_TEST_CHROMIUM="$$(.ci/install --browser)" go test $(RACE) -count=1 -p 2 -parallel 4 -timeout 25m ./...
+	CGO_ENABLED=0 go test -C $(COLLECTOR) -count=1 ./fuzz
 	go test -count=1 -v -run '^TestSimulation$$' ./pipeline -faults 10000
 
 chaos: go
@@ -76,6 +82,8 @@ lint: go
 	@test -z "$$(gofmt -l .)" || { echo "gofmt would change:"; gofmt -l .; exit 1; }
 	go vet -tags upgrade,brokers ./...
 	go run $(LINT) run --build-tags upgrade,brokers ./...
+	CGO_ENABLED=0 go vet -C $(COLLECTOR) $(COLLECTOR_LINTED)
+	go run -C $(COLLECTOR) -exec 'env CGO_ENABLED=0' $(LINT) run $(COLLECTOR_LINTED)
 
 fuzz: go
 	@set -e; for package in $$(go list ./...); do \
@@ -83,6 +91,8 @@ fuzz: go
 			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
+	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzProto$$' -fuzztime $(FUZZTIME) ./fuzz
+	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzJSON$$' -fuzztime $(FUZZTIME) ./fuzz
 
 go:
 	@command -v go >/dev/null || { echo "go is not on PATH: install Go 1.26 or later." >&2; exit 1; }

@@ -91,8 +91,8 @@ fuzz: go
 			go test -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) $$package; \
 		done; \
 	done
-	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzProto$$' -fuzztime $(FUZZTIME) ./fuzz
-	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzJSON$$' -fuzztime $(FUZZTIME) ./fuzz
+	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzProto$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 10x ./fuzz
+	CGO_ENABLED=0 go test -C $(COLLECTOR) -run '^$$' -fuzz '^FuzzJSON$$' -fuzztime $(FUZZTIME) -fuzzminimizetime 10x ./fuzz
 
 go:
 	@command -v go >/dev/null || { echo "go is not on PATH: install Go 1.26 or later." >&2; exit 1; }

@@ -30,9 +30,8 @@ func fuzz(f *testing.F, format string, oddSeeds []string) {
 		for _, message := range oddSeeds {
 			f.Add(uint8(number), uint16(0), []byte(message))
 		}
-		for seed := range uint16(24) {
-			message := nasty(f, signal, format, uint64(seed))
-			f.Add(uint8(number), seed, message)
+		for seed, message := range shortNasty(f, signal, format) {
+			f.Add(uint8(number), uint16(seed), message)
 		}
 	}
 
@@ -70,6 +69,25 @@ func nasty(t testing.TB, signal, format string, seed uint64) []byte {
 	message, err := sample.Nasty(signal, format, seed, false)
 	must(t, err)
 	return message
+}
+
+// shortNasty picks the shortest of the nasty messages that have rows, as a fuzzer gets furthest with those.
+func shortNasty(t testing.TB, signal, format string) [][]byte {
+	t.Helper()
+	const made, kept = 200, 30
+
+	var messages [][]byte
+	for seed := range uint64(made) {
+		message := nasty(t, signal, format, seed)
+		data, err := sample.Decode(signal, format, message)
+		must(t, err)
+		if len(newModel(data).rows) > 0 {
+			messages = append(messages, message)
+		}
+	}
+
+	slices.SortStableFunc(messages, func(a, b []byte) int { return len(a) - len(b) })
+	return messages[:kept]
 }
 
 func must(t testing.TB, err error) {

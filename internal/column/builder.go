@@ -283,6 +283,10 @@ func (b *Builder) String(s []byte) {
 		b.putShort(s)
 		return
 	}
+	if b.dict != nil {
+		b.putLong(s)
+		return
+	}
 	start := len(b.data)
 	if len(s) < 0x80 {
 		b.data = append(b.data, byte(len(s)))
@@ -305,6 +309,30 @@ func (b *Builder) putShort(s []byte) {
 	}
 	b.dict.indexes = append(b.dict.indexes, entry)
 	b.rows++
+}
+
+// putLong appends a longer string to a LowCardinality. It first tries the one that followed the
+// row before the last time, as the keys of a Map come in the same order again and again.
+func (b *Builder) putLong(s []byte) {
+	d := b.dict
+	var before uint32
+	if b.rows > 0 {
+		before = d.indexes[b.rows-1]
+	}
+	guess := &d.successors[before%uint32(len(d.successors))]
+
+	if *guess != 0 && len(s) < 0x80 {
+		if known := b.entry(*guess); int(known[0]) == len(s) && string(known[1:]) == string(s) {
+			d.indexes = append(d.indexes, *guess)
+			b.rows++
+			return
+		}
+	}
+
+	start := len(b.data)
+	b.data = append(binary.AppendUvarint(b.data, uint64(len(s))), s...)
+	b.finish(start)
+	*guess = d.indexes[b.rows-1]
 }
 
 // appendWord appends as many of v's low bytes as the type is wide, and counts no row.

@@ -17,6 +17,8 @@ type dictionary struct {
 	slots   []uint32 // open addressing; 0 is free, as entry 0 is never looked up
 	seed    maphash.Seed
 	short   shortmap.Map // takes the place of slots for short strings
+	// successors has the long string that last came after an entry, or 0. Entries share its places.
+	successors [64]uint32
 }
 
 func newDictionary() *dictionary {
@@ -28,6 +30,7 @@ func (d *dictionary) reset(firstEnd int) {
 	d.indexes = d.indexes[:0]
 	d.ends = append(d.ends[:0], uint32(firstEnd))
 	clear(d.slots)
+	clear(d.successors[:])
 	d.short.Clear()
 }
 

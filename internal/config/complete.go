@@ -226,7 +226,6 @@ func (p *problems) completeLimits(path string, m *Mapping, memory Size) {
 	count(".retry.attempts", &m.Retry.Attempts, 3, 1_000_000)
 
 	memory = max(memory, 64*MiB)
-	m.memoryLimit = memory
 	size := func(key string, value *Size, fallback, share Size) {
 		*value = cmp.Or(*value, min(fallback, memory/share))
 		if needed := *value * share; needed > memory {
@@ -234,7 +233,13 @@ func (p *problems) completeLimits(path string, m *Mapping, memory Size) {
 		}
 	}
 	size(".batch.bytes", &m.Batch.Bytes, 32*MiB, 4)
-	size(".max_message_bytes", &m.MaxMessageBytes, DefaultMaxMessageBytes, 4)
+	if m.Signal == "" {
+		size(".max_message_bytes", &m.MaxMessageBytes, DefaultMaxMessageBytes, 4)
+	} else {
+		// Rows take three times their size while they grow and are frozen, beside the batch that they join.
+		size(".max_message_bytes", &m.MaxMessageBytes, DefaultMaxMessageBytes, 16)
+		m.maxRowBytes = 2 * max(m.MaxMessageBytes, min(DefaultMaxMessageBytes, memory/16))
+	}
 
 	m.InsertTimeout = cmp.Or(m.InsertTimeout, cluster.DefaultInsertTimeout).Truncate(time.Millisecond)
 	if m.InsertTimeout < time.Second || m.InsertTimeout > time.Hour {

@@ -116,8 +116,8 @@ type Mapping struct {
 
 	// pattern is TopicPattern for whole names, or nil.
 	pattern *regexp.Regexp
-	// memoryLimit is that of the process.
-	memoryLimit Size
+	// maxRowBytes is what the rows of one message of a signal may take, and 0 for other formats.
+	maxRowBytes Size
 }
 
 // Equal reports whether both say the same, wherever they stand in their files.

@@ -59,7 +59,6 @@ func TestDefaults(t *testing.T) {
 		Name: "orders", Topic: "orders", Topics: []string{"orders"}, Database: "default", Table: "orders", Source: "main", Group: "chsink",
 		Format: "json", Delivery: AtLeastOnce, OnViewError: WaitForView, MaxMessageBytes: 16 * MiB, DeadLetters: DeadLetters{Table: "sink_dead_letters"},
 		Batch: Batch{200_000, 32 * MiB, time.Second}, Retry: Retry{100 * time.Millisecond, 10 * time.Second, 3}, InsertTimeout: time.Minute,
-		memoryLimit: 256 * MiB,
 	}
 	if !reflect.DeepEqual(*c.Mappings[0], want) {
 		t.Errorf("got %+v", *c.Mappings[0])

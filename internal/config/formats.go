@@ -59,7 +59,11 @@ func (p *problems) checkFormatKey(path, key string, format transcode.Format) {
 			takers = append(takers, other.Name)
 		}
 	}
-	p.add(path+"."+key, "applies only to format: %s; remove it", strings.Join(takers, " or "))
+	remedy := "remove it"
+	if !p.given(path + ".format") {
+		remedy = "set format, or remove it"
+	}
+	p.add(path+"."+key, "applies only to format: %s; %s", strings.Join(takers, " or "), remedy)
 }
 
 func (p *problems) completeFormat(path string, m *Mapping, s *Source) {

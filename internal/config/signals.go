@@ -2,11 +2,15 @@ package config
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
+	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/filter"
 	"chsink/internal/format/otlp"
+	"chsink/internal/infer"
+	"chsink/internal/table"
 	"chsink/internal/transcode"
 )
 
@@ -25,6 +29,10 @@ func (p *problems) checkSignal(path string, m *Mapping) {
 		p.add(path+".unknown_fields", "does not apply to format: %s, whose attributes all go to their own columns; remove it", m.Format)
 	}
 
+	if !p.given(path + ".far_times") {
+		m.FarTimes = column.NearestTime // or one odd time would cost thousands of records
+	}
+
 	if m.Signal == "" {
 		p.add(path+".signal", "is required, as a message does not say what it has; use %s", strings.Join(otlp.SignalNames(), " or "))
 		return
@@ -32,6 +40,24 @@ func (p *problems) checkSignal(path string, m *Mapping) {
 	p.choose(path+".signal", &m.Signal, otlp.SignalNames()...)
 	if signal := otlp.SignalNamed(m.Signal); signal != nil {
 		p.checkFieldsExist(path, m, signal.Outline)
+		p.checkDesigns(path+".schema", m, signal.Tables)
+	}
+}
+
+// checkDesigns refuses what would keep one of a signal's tables from being created.
+func (p *problems) checkDesigns(path string, m *Mapping, tables []otlp.Table) {
+	makesSeveral := len(tables) > 1 || tables[0].Lookup != nil
+	if m.Schema.Create && makesSeveral && infer.HasFixedPath(m.Schema.Engine) {
+		p.add(path+".engine", "is for several tables, so its path needs {table} or {uuid}")
+	}
+
+	for _, name := range m.Schema.OrderBy {
+		isNamed := slices.ContainsFunc(m.Columns, func(rule decode.Rule) bool { return rule.Name == name })
+		isPosition := m.Schema.Positions && slices.Contains([]string{"_topic", "_partition", "_offset"}, name)
+		lacksIt := func(t otlp.Table) bool { return (&table.Table{Columns: t.Columns}).Column(name).Name == "" }
+		if !isNamed && !isPosition && slices.ContainsFunc(tables, lacksIt) {
+			p.add(path+".order_by", "%q is no column that each table of %s has; list columns, and no expressions", name, m.Signal)
+		}
 	}
 }
 

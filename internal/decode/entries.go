@@ -90,7 +90,7 @@ func (f *filler) pairs(t *target, n datum.Node) error {
 
 // putEntry appends a member to the two elems of pair, as one more entry of list.
 func (f *filler) putEntry(list, pair *target, m member) error {
-	err := f.spend(list.cost + len(m.name))
+	err := f.spend(list.cost)
 	if err == nil {
 		err = putKey(pair.elems[0].b, m.name)
 	}

@@ -41,6 +41,9 @@ func (e *exclusion) add(path Path) {
 	for i := 1; i <= min(len(path), mostJoined) && (i == 1 || len(path) <= mostJoined); i++ {
 		e.at(Path{strings.Join(path[:i], ".")}).add(path[i:])
 	}
+	if len(path) > mostJoined {
+		e.at(Path{path.String()}).isEnd = true
+	}
 }
 
 func (e *exclusion) at(path Path) *exclusion {
@@ -90,7 +93,7 @@ func (e *exclusion) apply(tree *datum.Tree, o *opener, n datum.Node) (edited boo
 func (e *exclusion) applyTo(tree *datum.Tree, o *opener, member datum.Node, key []byte) (edited bool) {
 	e.folded = appendFolded(e.folded[:0], key)
 	next := e.within[string(e.folded)]
-	for dot := 0; next == nil && dot < len(e.folded); dot++ {
+	for dot := 0; !next.hidesAll() && dot < len(e.folded); dot++ {
 		// A key like "user.email" is within the excluded "user".
 		if outer := e.folded[:dot]; e.folded[dot] == '.' && dot <= e.longest && e.within[string(outer)].hidesAll() {
 			next = e.within[string(outer)]

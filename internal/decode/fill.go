@@ -20,9 +20,7 @@ type filler struct {
 	scalar  datum.Scalar
 	folded  []byte   // a key in lower case
 	members []member // of the objects that eachMember is in; a stack
-	// paths has the keys that putKeys lists, as parts of pathText.
-	paths    [][]byte
-	pathText []byte
+	keys    keyList
 	// texts has a reader for each depth of JSON text that is being read, and inUse counts the busy ones.
 	texts []*textReader
 	inUse int

@@ -227,7 +227,11 @@ func (f *follower) gatherOne(w walk, elem *target, at *field, n datum.Node, rest
 		return nil
 	}
 	isNested := kind == datum.Array && elem.b.Type.Kind == column.Array
-	if !isNested && f.objectIn(n) == datum.None {
+	isNoObject := !isNested && f.objectIn(n) == datum.None
+	if isNoObject && w.route.lenient {
+		return nil
+	}
+	if isNoObject {
 		return fmt.Errorf("it is %s, not an object that has %q", describeKind(kind), rest[0].name)
 	}
 

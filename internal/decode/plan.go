@@ -193,6 +193,8 @@ func (p *Plan) checkRules() (problems []error) {
 		switch at := slices.Index(names, rule.Name); {
 		case at < 0 && p.options.Growing:
 			p.Pending = append(p.Pending, rule)
+		case at < 0 && p.options.Outline != nil:
+			problems = append(problems, rule.Problem("%s has no column %q; add it, or set schema.add_columns: true", t.Name, rule.Name))
 		case at < 0:
 			problems = append(problems, rule.Problem("%s has no column %q; %s", t.Name, rule.Name, spelling.Suggest(rule.Name, names)))
 		case t.Columns[at].Computed():

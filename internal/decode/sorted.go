@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"unicode/utf8"
@@ -24,11 +25,12 @@ func (f *filler) sortedEntries(t *target, n datum.Node) error {
 		}
 
 		key := tree.Key(n, value)
+		size += len(key)
 		if holdsText && tree.Kind(value) == datum.Text && !tree.IsEdited(value) {
 			text := tree.Bytes(value)
 			keys.b.String(key)
 			values.b.String(text)
-			size += t.cost + len(key) + len(text)
+			size += t.cost + len(text)
 		} else if err := f.putEntry(t, t, member{name: key, pos: int(value)}); err != nil {
 			return err
 		}
@@ -74,40 +76,53 @@ func (f *filler) hasLongNumber(n datum.Node) bool {
 
 // putKeys fills an Array with a map's keys, sorted and each once. Those of a map within it are joined to its own with a dot.
 func (f *filler) putKeys(t *target, n datum.Node) error {
-	f.paths, f.pathText = f.paths[:0], f.pathText[:0]
-	if err := f.collectPaths(nil, n); err != nil {
+	list := &f.keys
+	list.paths, list.text = list.paths[:0], list.text[:0]
+	if err := cmp.Or(list.collect(f.tree, datum.Span{}, n), f.spend(len(list.text))); err != nil {
 		return err
 	}
-	slices.SortFunc(f.paths, bytes.Compare)
 
-	for _, path := range slices.CompactFunc(f.paths, bytes.Equal) {
-		if err := putKey(t.elems[0].b, path); err != nil {
-			return fmt.Errorf("key %s: %w", column.Excerpt(path), err)
+	slices.SortFunc(list.paths, list.compare)
+	for _, path := range slices.CompactFunc(list.paths, func(a, b datum.Span) bool { return list.compare(a, b) == 0 }) {
+		if err := putKey(t.elems[0].b, list.textOf(path)); err != nil {
+			return fmt.Errorf("key %s: %w", column.Excerpt(list.textOf(path)), err)
 		}
 	}
 	return t.b.CloseArray()
 }
 
-func (f *filler) collectPaths(prefix []byte, object datum.Node) error {
-	tree := f.tree
+// maxKeyText bounds the joined keys of one map, in which a long key is repeated for each one within it.
+const maxKeyText = 1 << 20
+
+// keyList has the paths of a map's values, as parts of one text.
+type keyList struct {
+	paths []datum.Span
+	text  []byte
+}
+
+func (l *keyList) textOf(path datum.Span) []byte { return l.text[path.From:path.To] }
+
+func (l *keyList) compare(a, b datum.Span) int { return bytes.Compare(l.textOf(a), l.textOf(b)) }
+
+func (l *keyList) collect(tree *datum.Tree, prefix datum.Span, object datum.Node) error {
 	for value := object + 1; value < tree.End(object); value = tree.End(value) {
 		if tree.IsExcluded(value) {
 			continue
 		}
 
-		start := len(f.pathText)
-		if len(prefix) > 0 {
-			f.pathText = append(append(f.pathText, prefix...), '.')
+		start := len(l.text)
+		if prefix.To > prefix.From {
+			l.text = append(append(l.text, l.textOf(prefix)...), '.')
 		}
-		f.pathText = append(f.pathText, tree.Key(object, value)...)
-		path := f.pathText[start:]
-		if err := f.spend(memberCost + len(path)); err != nil {
-			return err
+		l.text = append(l.text, tree.Key(object, value)...)
+		path := datum.Span{From: start, To: len(l.text)}
+		if len(l.text) > maxKeyText {
+			return fmt.Errorf("the keys take more than the limit of %d bytes", maxKeyText)
 		}
 
 		if tree.Kind(value) != datum.Object {
-			f.paths = append(f.paths, path)
-		} else if err := f.collectPaths(path, value); err != nil {
+			l.paths = append(l.paths, path)
+		} else if err := l.collect(tree, path, value); err != nil {
 			return err
 		}
 	}

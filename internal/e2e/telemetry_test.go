@@ -94,7 +94,7 @@ func TestSpansAreFilteredRoutedAndLiftedAsTheManualShows(t *testing.T) {
 
 	keys := strings.ReplaceAll("\n"+r.codeBlocks("opentelemetry.md", "yaml")[2], "\n", "\n    ")
 	file := r.write("sink.yaml", r.configuration()+"  - topic: "+r.name+
-		"\n    table: t\n    format: otlp_json\n    signal: traces\n    schema: {create: true}\n    batch: {interval: 100ms}"+keys)
+		"\n    table: t\n    format: otlp_json\n    signal: traces\n    batch: {interval: 100ms}"+keys)
 	r.expectCommand(0, "", []string{"check", "--config", file}, "will be created", "filled by the view t_trace_id_ts_mv", "give 3 row(s)")
 	r.expectCommand(0, "", []string{"preview", "--config", file}, "CREATE MATERIALIZED VIEW", `"route":"/1"`, `"StatusCode":"Error"`)
 
@@ -151,7 +151,7 @@ func TestTelemetryIsStoredOnceOnShardsThroughCrashes(t *testing.T) {
 	}
 }
 
-func TestOnlyAnExistingLookupGetsItsView(t *testing.T) {
+func TestHalfOfALookupIsCompleted(t *testing.T) {
 	r := newRig(t)
 	const spans = "(Timestamp DateTime64(9), TraceId String) ENGINE = MergeTree ORDER BY TraceId" + windowed
 	r.create(1, spans)
@@ -159,10 +159,17 @@ func TestOnlyAnExistingLookupGetsItsView(t *testing.T) {
 	r.db.Query("CREATE TABLE plain " + spans)
 	r.broker.Produce(r.name, 0, spansOf(0))
 
-	r.start(asTraces + created + exact + "routes: [{when: 'true', table: plain, continue: true}]")
+	sink := r.start(asTraces + created + exact + "routes: [{when: 'true', table: plain, continue: true}]")
 	r.broker.AwaitNoLag(r.name, r.name)
 	r.db.Expect("SELECT End - Start, (SELECT count() FROM plain) FROM t_trace_id_ts", "1\t2")
 	r.db.Expect("SHOW TABLES LIKE 'plain%'", "plain")
+
+	sink.terminate()
+	r.db.Query("DROP TABLE t_trace_id_ts")
+	r.broker.Produce(r.name, 0, strings.ReplaceAll(spansOf(1), "1741064762000000000", "11651379494838206464"))
+	r.start(asTraces + created + exact)
+	r.broker.AwaitNoLag(r.name, r.name)
+	r.db.Expect("SELECT count(), (SELECT count() FROM t) FROM t_trace_id_ts", "1\t4")
 }
 
 func TestDeadLettersOfMetricsAreReplayed(t *testing.T) {

@@ -20,8 +20,26 @@ type Design struct {
 	Lookup *Lookup
 }
 
-// Create writes the statement for the table.
-func (d Design) Create(name table.Name, storage Storage) (string, error) {
+// Statements make a table. The first and the last are empty unless it has a lookup.
+type Statements struct{ Lookup, Table, View string }
+
+// InOrder lists those that are not empty.
+func (s Statements) InOrder() []string {
+	return slices.DeleteFunc([]string{s.Lookup, s.Table, s.View}, func(statement string) bool { return statement == "" })
+}
+
+// Statements writes all that makes the table.
+func (d Design) Statements(name table.Name, storage Storage) (s Statements, err error) {
+	s.Table, err = d.create(name, storage)
+	if d.Lookup == nil || err != nil {
+		return s, err
+	}
+	s.Lookup, err = d.Lookup.createTable(name, d.Columns, storage)
+	s.View = d.Lookup.createView(name)
+	return s, err
+}
+
+func (d Design) create(name table.Name, storage Storage) (string, error) {
 	var lines []string
 	for _, c := range d.Columns {
 		lines = append(lines, c.SQL()+codecOf(c))
@@ -74,8 +92,8 @@ func (l *Lookup) Names(source table.Name) (lookup, view table.Name) {
 	return lookup, table.Name{Database: lookup.Database, Table: lookup.Table + "_mv"}
 }
 
-// CreateTable writes the statement for the lookup of a table that has those columns and that storage.
-func (l *Lookup) CreateTable(source table.Name, columns []table.Column, storage Storage) (string, error) {
+// createTable writes the statement for the lookup of a table that has those columns and that storage.
+func (l *Lookup) createTable(source table.Name, columns []table.Column, storage Storage) (string, error) {
 	lookup, _ := l.Names(source)
 	own := Storage{Engine: plainEngine(storage.Engine), InCloud: storage.InCloud}
 
@@ -86,11 +104,11 @@ func (l *Lookup) CreateTable(source table.Name, columns []table.Column, storage 
 	if !slices.ContainsFunc(columns, needsOther) {
 		own.TTL = wordPattern(l.SourceTime).ReplaceAllLiteralString(storage.TTL, l.Time)
 	}
-	return l.Create(lookup, own)
+	return l.create(lookup, own)
 }
 
-// CreateView writes the statement for the view.
-func (l *Lookup) CreateView(source table.Name) string {
+// createView writes the statement for the view.
+func (l *Lookup) createView(source table.Name) string {
 	lookup, view := l.Names(source)
 	return fmt.Sprintf("CREATE MATERIALIZED VIEW IF NOT EXISTS %s TO %s AS\n%s", view.SQL(), lookup.SQL(), fmt.Sprintf(l.Query, source.SQL()))
 }
@@ -101,6 +119,12 @@ func wordPattern(word string) *regexp.Regexp {
 
 // replicatedEngine matches an engine with replicas, and the path and replica name that it may have.
 var replicatedEngine = regexp.MustCompile(`^(Replicated|Shared)\w*(?:\s*\(\s*('[^']*'\s*,\s*'[^']*'))?`)
+
+// HasFixedPath reports whether an engine names a path in Keeper that would be the same for two tables.
+func HasFixedPath(engine string) bool {
+	parts := replicatedEngine.FindStringSubmatch(engine)
+	return parts != nil && parts[2] != "" && !strings.Contains(parts[2], "{table}") && !strings.Contains(parts[2], "{uuid}")
+}
 
 // plainEngine is a MergeTree that is replicated as another engine is, and that merges no rows.
 func plainEngine(engine string) string {

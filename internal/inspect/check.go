@@ -9,6 +9,7 @@ import (
 
 	"chsink/internal/cluster"
 	"chsink/internal/decode"
+	"chsink/internal/infer"
 	"chsink/internal/schema"
 	"chsink/internal/table"
 	"chsink/source"
@@ -184,6 +185,9 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 		if usable := c.checkTable(ctx, tables, version.DestinationsOf(i), target.Rules); !usable {
 			return false
 		}
+		if target.Design != nil && target.Design.Lookup != nil {
+			c.checkLookup(ctx, version.Plans.Tables[i].Table, target.Design.Lookup)
+		}
 	}
 	c.checkMessages(ctx, tables, version, samples)
 	return true
@@ -195,11 +199,6 @@ func (c checker) checkTable(ctx context.Context, tables *schema.Tables, destinat
 	subject := "table " + name.String()
 	if first.Plan.Table.Missing {
 		c.report(findingOf(m.Store.CheckGrant(ctx, "CREATE TABLE", name), subject, "will be created from the first messages; sink preview shows how"))
-		if companions := first.Insert.Companions; companions != nil {
-			lookup, view := companions[0], companions[1]
-			err := errors.Join(m.Store.CheckGrant(ctx, "CREATE TABLE", lookup), m.Store.CheckGrant(ctx, "CREATE VIEW", view))
-			c.report(findingOf(err, "table "+lookup.String(), "will be created with it, and filled by the view "+view.Table))
-		}
 		return true
 	}
 
@@ -228,6 +227,23 @@ func (c checker) checkTable(ctx context.Context, tables *schema.Tables, destinat
 		c.checkGuarantee(ctx, tables, d, subject)
 	}
 	return true
+}
+
+// checkLookup tries the grants that a table's lookup needs, if it has or will get one.
+func (c checker) checkLookup(ctx context.Context, source *table.Table, lookup *infer.Lookup) {
+	servers := c.mapping.Store
+	own, view := lookup.Names(source.Name)
+	if _, err := servers.Describe(ctx, own); err != nil && !source.Missing {
+		return
+	}
+
+	found := "can be filled by its view"
+	err := errors.Join(servers.CheckGrant(ctx, "SELECT", source.Name), servers.CheckGrant(ctx, "INSERT", own))
+	if source.Missing {
+		found = "will be created with it, and filled by the view " + view.Table
+		err = errors.Join(err, servers.CheckGrant(ctx, "CREATE TABLE", own), servers.CheckGrant(ctx, "CREATE VIEW", view))
+	}
+	c.report(findingOf(err, "table "+own.String(), found))
 }
 
 // checkTrials tries the queries that find the rows which only the server refuses.

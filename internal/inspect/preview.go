@@ -153,7 +153,7 @@ func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, vers
 			if err != nil {
 				return nil, err
 			}
-			for _, statement := range statements {
+			for _, statement := range statements.InOrder() {
 				p.viewer.WouldCreate(statement)
 			}
 			grown.Missing = false

@@ -46,11 +46,11 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 func designedStatements(targets []transcode.Target, storage infer.Storage) (string, error) {
 	var all []string
 	for _, target := range targets {
-		statements, err := target.CreateStatements(storage)
+		statements, err := target.Design.Statements(target.Name, storage)
 		if err != nil {
 			return "", err
 		}
-		all = append(all, statements...)
+		all = append(all, statements.InOrder()...)
 	}
 	return strings.Join(all, ";\n\n"), nil
 }

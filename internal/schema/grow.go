@@ -65,14 +65,13 @@ type Change struct {
 	storage infer.Storage
 }
 
-// CreateStatements writes what makes a missing table, in order. A table with a lookup has three:
-// for the lookup, for itself, and for the view.
-func (c Change) CreateStatements() ([]string, error) {
+// CreateStatements writes what makes a missing table.
+func (c Change) CreateStatements() (infer.Statements, error) {
 	if c.Design != nil {
-		return transcode.Target{Name: c.Table.Name, Design: c.Design}.CreateStatements(c.storage)
+		return c.Design.Statements(c.Table.Name, c.storage)
 	}
 	statement, err := infer.Create(c.Table.Name, c.Columns, c.Key, c.storage)
-	return []string{statement}, err
+	return infer.Statements{Table: statement}, err
 }
 
 // Changes lists what the tables need for contents that were decoded for the given version.
@@ -124,21 +123,21 @@ func (t *Tables) apply(ctx context.Context, change Change) error {
 	if err != nil {
 		return err
 	}
-	if companions := t.companionsOf(change.Target); companions != nil {
-		if err := t.create(ctx, change, companions[0], statements[0]); err != nil {
-			return err
-		}
-		statements = statements[1:]
+	if statements.Lookup != "" {
+		lookup, _ := change.Design.Lookup.Names(name)
+		err = t.create(ctx, lookup, statements.Lookup)
 	}
-	return t.create(ctx, change, name, statements[0])
-}
-
-func (t *Tables) create(ctx context.Context, change Change, name table.Name, statement string) error {
-	err := t.store.Create(ctx, name, statement)
+	if err == nil {
+		err = t.create(ctx, name, statements.Table)
+	}
 	if writer.RefusesStatement(err) {
 		return infer.ExplainRefusal(err, change.storage.Expressions(), change.Columns)
 	}
-	if err != nil {
+	return err
+}
+
+func (t *Tables) create(ctx context.Context, name table.Name, statement string) error {
+	if err := t.store.Create(ctx, name, statement); err != nil {
 		return err
 	}
 	t.log.Info("created a table", "statement", strings.Join(strings.Fields(statement), " "))

@@ -104,7 +104,7 @@ func TestNewTableSuitsItsSite(t *testing.T) {
 		changes, err := tables.Changes(t.Context(), version, decodeOne(t, version, `{"id":1,"doc":{"a":1}}`))
 		testenv.Check(t, err)
 		statements, err := changes[0].CreateStatements()
-		statement := strings.Join(statements, ";")
+		statement := statements.Table
 		testenv.Check(t, err)
 		for _, part := range c.want {
 			if !strings.Contains(statement, part) {

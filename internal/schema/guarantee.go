@@ -22,7 +22,7 @@ func (t *Tables) RequireGuarantee(ctx context.Context, d *Destination, maxAge ti
 		guard, err = d.Guard(ctx, 0)
 	}
 	if err == nil {
-		guard, err = t.feedLookup(ctx, d, guard)
+		guard, err = t.completeLookup(ctx, d, guard)
 	}
 	if err != nil {
 		return nil, err

@@ -14,8 +14,8 @@ import (
 )
 
 // A table's lookup is created before the table, and the view between them before the first insert
-// into each shard. So the lookup lacks no row, whichever instance gets there first and wherever one is
-// killed. A table that someone else has made without a lookup gets none.
+// into each shard. So it does not matter which instance gets there first, or where one is killed.
+// A table that someone else has made without a lookup gets none.
 
 // lookupOf is nil unless the mapping would create a lookup for that table.
 func (t *Tables) lookupOf(target int) *infer.Lookup {
@@ -36,44 +36,69 @@ func (t *Tables) companionsOf(target int) []table.Name {
 	return []table.Name{own, view}
 }
 
-// feedLookup gives a destination the view that fills its lookup, if it lacks that. It returns the guard as it is then.
-func (t *Tables) feedLookup(ctx context.Context, d *Destination, guard *writer.Guard) (*writer.Guard, error) {
+// completeLookup creates what a destination lacks of its lookup and the view. It returns the guard as it is then.
+func (t *Tables) completeLookup(ctx context.Context, d *Destination, guard *writer.Guard) (*writer.Guard, error) {
 	lookup := t.lookupOf(d.TableIndex)
-	if lookup == nil || d.withLookup.Load() == guard {
+	isDistributed := guard.Cluster != "" // its local tables are the operator's
+	if lookup == nil || isDistributed || d.lookupCheckedWith.Load() == guard {
 		return guard, nil
 	}
-	source := d.Plan.Table.Name
-	own, view := lookup.Names(source)
 
+	own, view := lookup.Names(d.Plan.Table.Name)
 	isFed := func(g *writer.Guard) bool {
 		return slices.ContainsFunc(g.Targets, func(target cluster.Target) bool { return target.Name == own || target.Name == view })
 	}
-	if isFed(guard) && len(d.Shard.Members().Addresses) == 1 {
+	if isFed(guard) && len(guard.Hidden) == 0 && len(d.Shard.Members().Addresses) == 1 {
 		return guard, nil
 	}
 
-	_, err := t.store.Describe(ctx, own)
-	if writer.IsMissing(err) {
-		d.withLookup.Store(guard)
+	created, err := t.createLookupParts(ctx, d, isFed(guard))
+	if err != nil {
+		return nil, problem.WithCause(problem.CauseOf(err, status.CauseSchema), fmt.Errorf("creating %s and its view: %w", own, err))
+	}
+	if !created {
+		d.lookupCheckedWith.Store(guard)
 		return guard, nil
 	}
+
+	guard, err = d.Guard(ctx, 0)
+	if err == nil && !isFed(guard) {
+		return nil, problem.WithCause(status.CauseSchema, fmt.Errorf("the view %s does not fill %s from %s on shard %d; drop it, and sink makes it anew",
+			view, own, d.Plan.Table.Name, d.ShardIndex+1))
+	}
+	return guard, err
+}
+
+// createLookupParts creates a lookup that a view leads to, or a view for a lookup that none fills.
+// It also gives both to any server that was away.
+func (t *Tables) createLookupParts(ctx context.Context, d *Destination, isFed bool) (created bool, err error) {
+	target := t.transcoder.Targets()[d.TableIndex]
+	own, view := target.Design.Lookup.Names(target.Name)
+	_, err = t.store.Describe(ctx, own)
+	exists := err == nil
+	if !exists && !writer.IsMissing(err) {
+		return false, err
+	}
+	if !exists && !isFed {
+		return false, nil
+	}
+
+	site, err := t.store.Site(ctx, own)
 	if err != nil {
-		return nil, err
+		return false, err
+	}
+	statements, err := target.Design.Statements(target.Name, t.storageAt(site))
+	if err != nil {
+		return false, err
+	}
+	if !exists {
+		return true, t.create(ctx, own, statements.Lookup)
 	}
 
 	t.store.Spread(ctx, own)
-	if isFed(guard) {
-		t.store.Spread(ctx, view) // to a replica that was away
-		d.withLookup.Store(guard)
-		return guard, nil
+	if !isFed {
+		return true, t.create(ctx, view, statements.View)
 	}
-
-	if err := t.store.Create(ctx, view, lookup.CreateView(source)); err != nil {
-		return nil, problem.WithCause(problem.CauseOf(err, status.CauseSchema), fmt.Errorf("creating the view %s: %w", view, err))
-	}
-	guard, err = d.Guard(ctx, 0)
-	if err == nil && !isFed(guard) {
-		return nil, problem.WithCause(status.CauseSchema, fmt.Errorf("the view %s does not fill %s from %s on shard %d", view, own, source, d.ShardIndex+1))
-	}
-	return guard, err
+	t.store.Spread(ctx, view)
+	return false, nil
 }

@@ -79,8 +79,8 @@ type Destination struct {
 	Insert writer.Insert
 
 	examined atomic.Pointer[examination]
-	// withLookup is the last guard for which the table's lookup has been seen to.
-	withLookup atomic.Pointer[writer.Guard]
+	// lookupCheckedWith is the guard with which the table's lookup was last checked.
+	lookupCheckedWith atomic.Pointer[writer.Guard]
 }
 
 // examination is a guard and the time at which it was read.

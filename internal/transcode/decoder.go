@@ -150,12 +150,12 @@ type run struct {
 func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
 	content := Content{Plans: d.plans}
 	skipsTombstones := !d.plans.transcoder.TombstonesAreDeletes()
-	gauge := &d.dispatcher.gauge
-	gauge.beginRun(r.room)
+	watch := &d.dispatcher.watch
+	watch.beginRun(r.room)
 
 	var outage error
 	next := 0
-	for next < len(messages) && outage == nil && (r.enough == 0 || gauge.measured < r.enough) {
+	for next < len(messages) && outage == nil && (r.enough == 0 || watch.measured < r.enough) {
 		m := &messages[next]
 		if m.Value == nil && m.Damage == nil && skipsTombstones {
 			content.Tally.Tombstones++
@@ -172,11 +172,11 @@ func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
 		for _, row := range d.tables {
 			row.Rollback()
 		}
-		if gauge.isFull() {
+		if watch.isFull() {
 			outage = errNoRoom
 			break
 		}
-		gauge.forgetMessage()
+		watch.forgetMessage()
 		if missing, ok := errors.AsType[*registry.NotLoaded](err); ok {
 			outage = r.load(missing)
 			continue // with the same message
@@ -189,7 +189,7 @@ func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
 
 	content.Tally.Messages = next
 	d.freeze(&content)
-	d.largest = max(d.largest, content.Size(), gauge.largest)
+	d.largest = max(d.largest, content.Size(), watch.largest)
 	return content, outage
 }
 
@@ -302,7 +302,8 @@ func (d *Decoder) freeze(content *Content) {
 	}
 
 	d.dispatcher.begin(nil)
-	if isUsuallyLarge := t.signal != nil; d.tree.Size() >= LargeBuffer && !isUsuallyLarge {
+	// A signal's usual messages need such a tree, which Size then counts.
+	if d.tree.Size() >= LargeBuffer && t.signal == nil {
 		*d.tree = datum.Tree{}
 	}
 }

@@ -23,7 +23,7 @@ type dispatcher struct {
 	tree       *datum.Tree
 	splitter   *decode.Splitter
 	signal     *otlp.Reader // nil unless the format has signals
-	gauge      gauge
+	watch      rowWatch
 	// isWhole says that records go through the tree.
 	isWhole bool
 
@@ -46,13 +46,13 @@ type (
 )
 
 func newDispatcher(t *Transcoder, tables []*format.Row, tree *datum.Tree) *dispatcher {
-	d := &dispatcher{transcoder: t, tables: tables, tree: tree, gauge: gauge{tables: tables}}
+	d := &dispatcher{transcoder: t, tables: tables, tree: tree, watch: rowWatch{tables: tables}}
 	if t.signal == nil {
 		d.splitter = decode.NewSplitter(tree, t.options.Unnest, t.options.Exclude)
 	} else {
 		d.splitter = decode.NewOutlineSplitter(tree, t.signal.Outline, t.options.Exclude)
 		d.signal = otlp.NewReader(t.signal, t.format.JSON, tree, d.splitter)
-		d.gauge.mostOfMessage = t.mostRowBytes()
+		d.watch.mostOfMessage = t.mostRowBytes()
 	}
 	d.router = newRouter(t, tree, d.splitter)
 	d.isWhole = d.plansNeedWholeRecords() || d.router != nil && d.router.needsFields()
@@ -67,7 +67,7 @@ func (d *dispatcher) plansNeedWholeRecords() bool {
 // begin starts a message, or with nil lets go of the last.
 func (d *dispatcher) begin(m *source.Message) {
 	d.record, d.records, d.failed = nil, 0, 0
-	d.gauge.ofMessage = 0
+	d.watch.ofMessage = 0
 	if d.router != nil {
 		d.router.begin(m)
 	}
@@ -172,7 +172,7 @@ func (d *dispatcher) giveScope(member int, scope *decode.Scope) error {
 		if err := row.FromScope(scope); err != nil {
 			return err
 		}
-		return d.gauge.add(row.Spent() - before)
+		return d.watch.add(row.Spent() - before)
 	}
 	if d.router == nil {
 		return d.blame(member, give(d.tables[member]))

@@ -56,8 +56,24 @@ func (r *router) look(splitter *decode.Splitter, tree *datum.Tree) (nested int) 
 		if n != datum.None {
 			nested += int(tree.End(n) - n - 1)
 		}
+		if n != datum.None && r.transcoder.signal != nil {
+			nested += textSize(tree, n) / bytesForValue
+		}
 	}
 	return nested
+}
+
+// bytesForValue is how much text a condition reads in about the time of one value.
+const bytesForValue = 8
+
+// textSize sums the texts in a value.
+func textSize(tree *datum.Tree, n datum.Node) (size int) {
+	for inner := n; inner < tree.End(n); inner++ {
+		if tree.Kind(inner) == datum.Text {
+			size += len(tree.Bytes(inner))
+		}
+	}
+	return size
 }
 
 // route says for each family of tables whether it takes the record. The answer is valid until the next call.

@@ -1,21 +1,20 @@
 package transcode
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"slices"
 
 	"chsink/internal/decode"
 	"chsink/internal/filter"
 	"chsink/internal/format/otlp"
-	"chsink/internal/infer"
 	"chsink/internal/table"
 )
 
 // This file has what is different for a format with signals. Its fields are known beforehand, and so
 // are its tables. Each name in a mapping stands for a family of those, as metrics have five.
 
-// CheckCondition refuses a condition that names a field which the records of an outline do not have.
+// CheckCondition refuses a condition that names a field which the records of an outline do not have, or a label that they never have.
 func CheckCondition(text string, outline *decode.Outline) error {
 	condition, err := filter.CompileForElements(text)
 	if err != nil {
@@ -23,6 +22,11 @@ func CheckCondition(text string, outline *decode.Outline) error {
 	}
 	for _, name := range filter.NewScope(nil, condition).Fields() {
 		if err := outline.Check(filter.PathOf(name)); err != nil {
+			return err
+		}
+	}
+	for _, c := range condition.Comparisons() {
+		if err := outline.CheckLabel(c.Field, c.Literal, c.IsText); err != nil {
 			return err
 		}
 	}
@@ -37,17 +41,9 @@ func (t *Transcoder) familySize() int {
 	return len(t.signal.Tables)
 }
 
-// messageShare is the part of the memory, as one in so many, that a signal's message may give in rows.
-// Those take three times that while they grow and are frozen, beside the batch that they join.
-const messageShare = 8
-
-// mostRowBytes is what the rows of one message may take, in all tables together.
+// mostRowBytes is what the rows of one message may take.
 func (t *Transcoder) mostRowBytes() int {
-	most := decode.Allowance(t.options.MaxMessageBytes)
-	if t.signal != nil && t.options.MemoryLimit > 0 {
-		return min(most, t.options.MemoryLimit/messageShare)
-	}
-	return most
+	return cmp.Or(t.options.MaxRowBytes, decode.Allowance(t.options.MaxMessageBytes))
 }
 
 // familyOf lists the targets that a name stands for.
@@ -130,16 +126,4 @@ func (p *Plans) designedChanges(contents []Content) (changes []Change) {
 		}
 	}
 	return changes
-}
-
-// CreateStatements writes all that makes the target of a design, in the order in which it must be run.
-func (t Target) CreateStatements(storage infer.Storage) ([]string, error) {
-	own, err := t.Design.Create(t.Name, storage)
-	lookup := t.Design.Lookup
-	if lookup == nil {
-		return []string{own}, err
-	}
-
-	first, lookupErr := lookup.CreateTable(t.Name, t.Design.Columns, storage)
-	return []string{first, own, lookup.CreateView(t.Name)}, errors.Join(err, lookupErr)
 }

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"chsink/internal/decode"
+	"chsink/internal/table"
 	"chsink/source"
 )
 
@@ -124,6 +125,30 @@ func TestExcludedAttributesReachNoColumn(t *testing.T) {
 		expect(t, message, row+" | "+row)
 }
 
+func TestNoPathOfExcludeUndoesAnother(t *testing.T) {
+	const long = "a.b.c.d.e.f.g.h.i.j"
+	options := Options{Exclude: []decode.Path{path("LogAttributes.user"), path("LogAttributes.user.address.street"), path("LogAttributes." + long)}}
+	signal("logs", "LogAttributes Map(String, String)", options).expect(t, logs(logWith("user.address", text("x"), long, text("y"), "a", text("z"))), "{'a':'z'}")
+}
+
+func TestColumnsThatCannotTakeTheirFieldAreRefused(t *testing.T) {
+	transcoder, err := New(Options{Format: "otlp_proto", Signal: "traces"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for column, want := range map[table.Column]string{
+		{Name: "SpanId", Type: "UInt64"}:              "SpanId is hexadecimal text",
+		{Name: "Links.SpanId", Type: "Array(UInt64)"}: "Links.SpanId is hexadecimal text",
+		{Name: "Events.Name", Type: "String"}:         "for the first alone, write Events[0].Name",
+		{Name: "Body", Type: "String"}:                "no column of shop.own is named like a field",
+	} {
+		own := &table.Table{Name: tableNamed("own"), Zone: "UTC", Columns: []table.Column{column}}
+		if _, err := transcoder.Into(own.Name).Compile([]*table.Table{own}, []int{1}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s gave %v, want %q", column.SQL(), err, want)
+		}
+	}
+}
+
 func TestRoutesOfMetricsLeadToFamiliesOfTables(t *testing.T) {
 	options := Options{
 		Filter: `MetricName != "noise"`,
@@ -199,6 +224,7 @@ func TestMalformedSignalsSayWhere(t *testing.T) {
 		`{"resourceSpans":[{"scopeSpans":[{"Spans":[{}]}]}]}`, `!the message has no OTLP traces, but the unknown field "Spans"`,
 		spans("{}")[:40], "!was it cut off?",
 		within(1, within(2, within(2, fixed64(7, 1)))), "!the message is Protobuf; set format: otlp_proto",
+		`{"resourceSpans":[{}],"resourceLogs":[{}]}`, `!the message has "resourceLogs" beside resourceSpans`,
 		"{}", "[1 filtered]",
 		"\ufeff"+spans(`{"name":"a"}`)+"\r\n"+spans(`{"name":"b","future":{}}`), "'a' | 'b'",
 		`{"resource_spans":[{"instrumentation_library_spans":[{"spans":[{"name":"old"}]}]}]}`, "'old'",
@@ -231,12 +257,24 @@ func expanding(mebibytes int) string {
 }
 
 func TestRowsThatRepeatALargeResourceAreBounded(t *testing.T) {
-	s := signal("logs", "ResourceAttributes Map(String, String)", Options{MemoryLimit: 128 << 20})
+	s := signal("logs", "ResourceAttributes Map(String, String)", Options{MaxRowBytes: 16 << 20})
 	s.Format = "otlp_proto"
 	decoder := s.decoder(t)
 
 	s.expect(t, expanding(17), "!the message's rows would take more than the limit of 16777216 bytes")
 	s.expect(t, within(1, within(2, within(2, strings.Repeat(within(6), 300_000)))), "!more than the limit of 250000 values")
+
+	nested := within(1, strings.Repeat("x", 10_000))
+	for range 20 {
+		nested = within(6, within(1, within(2), within(2, nested)))
+	}
+	s.expect(t, within(1, within(2, within(2, within(5, nested)))), "!past the limit of four times the message's size")
+
+	keys := signal("logs", "LogAttributesKeys Array(String)", Options{Filter: `ServiceName matches "y$" || true`})
+	inner := `"kvlistValue":{"values":[` + strings.Repeat("{},", 3000) + "{}]}"
+	keys.expect(t, logs(logWith(strings.Repeat("k", 30_000), inner)), "!the keys take more than the limit")
+	keys.Filter = `ServiceName == ""`
+	keys.expect(t, strings.Replace(logs(strings.Repeat("{},", 9000)+"{}"), "shop", strings.Repeat("x", 100_000), 1), "!more than the limit")
 
 	messages := s.messages(expanding(1), expanding(2), expanding(2), expanding(1))
 	if content := decoder.DecodeWithin(LeastRoom, messages); !content.HasOutgrown() || content.Plans != nil || content.Tally.DeadLetters > 0 {

@@ -52,8 +52,8 @@ type Options struct {
 	Unknown         decode.Unknown
 	ShardBy         decode.ShardKey
 	MaxMessageBytes int
-	// MemoryLimit is that of the process. If set, it also bounds the rows of one message of a signal.
-	MemoryLimit int
+	// MaxRowBytes, unless 0, is what the rows of one message of a signal may take in all tables together.
+	MaxRowBytes int
 	Growth      Growth
 
 	Log *slog.Logger

@@ -147,6 +147,8 @@ func allFields() []fieldTraits {
 	}
 }
 
+func (f field) name() string { return allFields()[f].name }
+
 func namesOf(fields ...field) (names []string) {
 	traits := allFields()
 	for _, f := range fields {
@@ -174,6 +176,12 @@ func spanFields() []field {
 	}
 }
 
+func eventFields() []field { return []field{timestamp, nameOfEvent, attributes} }
+
+func linkFields() []field { return []field{traceID, spanID, traceState, attributes} }
+
+func exemplarFields() []field { return []field{filteredAttributes, timeUnix, value, spanID, traceID} }
+
 func metricFields() []field {
 	return []field{metricName, metricDescription, metricUnit, metricType, aggregationTemporality, isMonotonic}
 }
@@ -184,4 +192,17 @@ func pointFields() []field {
 		attributes, startTimeUnix, timeUnix, value, flags, exemplars, count, sum, minimum, maximum, bucketCounts, explicitBounds,
 		scale, zeroCount, zeroThreshold, positiveOffset, positiveBucketCounts, negativeOffset, negativeBucketCounts, valueAtQuantiles,
 	}
+}
+
+// These list the texts of enums, by their numbers.
+
+func spanKinds() []string {
+	return []string{"Unspecified", "Internal", "Server", "Client", "Producer", "Consumer"}
+}
+
+func statusCodes() []string { return []string{"Unset", "Ok", "Error"} }
+
+// metricTypes has the name of each type at the index of its table.
+func metricTypes() []string {
+	return []string{"Gauge", "Sum", "Histogram", "ExponentialHistogram", "Summary"}
 }

@@ -1,6 +1,7 @@
 package otlp
 
 import (
+	"bytes"
 	"encoding/base64"
 	"encoding/binary"
 	"encoding/hex"
@@ -22,14 +23,14 @@ type jsonConverter struct {
 	tree   *datum.Tree
 	walker decode.Walker
 	out    []byte
-	// stranger is the first unknown key of the last message that has an array or an object, in quotes.
-	stranger string
+	// unknownField is the first unknown key of the last message that has an array or an object, in quotes.
+	unknownField string
 }
 
 // convert uses the tree, and returns bytes that are valid until the next call. The message may have
 // several objects, as a file of them does.
 func (c *jsonConverter) convert(root *message, text []byte) ([]byte, error) {
-	c.out, c.stranger = c.out[:0], ""
+	c.out, c.unknownField = c.out[:0], ""
 	err := c.walker.Records(text, c.tree, func(object datum.Node) error {
 		before := len(c.out)
 		if err := c.members(root, object); err != nil {
@@ -41,10 +42,17 @@ func (c *jsonConverter) convert(root *message, text []byte) ([]byte, error) {
 }
 
 // checkIsOfProtocol refuses an object at the top that has given nothing, and has another key than the expected.
+// It also refuses one that has the resources of another signal too, as those would be lost.
 func (c *jsonConverter) checkIsOfProtocol(root *message, object datum.Node, hasGiven bool) error {
-	for n := object + 1; n < c.tree.End(object) && !hasGiven; n = c.tree.End(n) {
-		if key := c.tree.Key(object, n); root.slotsByName[string(key)] == 0 {
+	for n := object + 1; n < c.tree.End(object); n = c.tree.End(n) {
+		key := c.tree.Key(object, n)
+		isOfOtherSignal := bytes.HasPrefix(key, []byte("resource")) && c.tree.Kind(n) == datum.Array && c.tree.End(n) > n+1
+		switch {
+		case root.slotNamed(key) != 0:
+		case !hasGiven:
 			return fmt.Errorf("the message has no %s, but %s", root.members[1].name, column.Excerpt(key))
+		case isOfOtherSignal:
+			return fmt.Errorf("the message has %s beside %s, and a mapping reads one signal", column.Excerpt(key), root.members[1].name)
 		}
 	}
 	return nil
@@ -59,13 +67,13 @@ func (c *jsonConverter) members(typ *message, object datum.Node) error {
 
 	for n, end := object+1, tree.End(object); n < end; n = tree.End(n) {
 		key := tree.Key(object, n)
-		slot := typ.slotsByName[string(key)]
+		slot := typ.slotNamed(key)
 
 		var err error
 		switch own := &typ.members[slot]; {
 		case tree.Kind(n) == datum.Null:
 		case slot == 0:
-			c.noteStranger(key, n)
+			c.noteUnknown(key, n)
 		case own.repeated:
 			err = c.elements(slot, own, n)
 		default:
@@ -85,9 +93,9 @@ func locate(place string, err error) error {
 	return decode.Within(place, err)
 }
 
-func (c *jsonConverter) noteStranger(key []byte, n datum.Node) {
-	if c.stranger == "" && c.tree.Kind(n) >= datum.Array {
-		c.stranger = column.Excerpt(key)
+func (c *jsonConverter) noteUnknown(key []byte, n datum.Node) {
+	if c.unknownField == "" && c.tree.Kind(n) >= datum.Array {
+		c.unknownField = column.Excerpt(key)
 	}
 }
 

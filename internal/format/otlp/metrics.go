@@ -31,7 +31,6 @@ const (
 
 // metricKind is one type of metric.
 type metricKind struct {
-	name      string
 	table     int
 	readPoint func(*Reader, *frame) error
 }
@@ -39,21 +38,21 @@ type metricKind struct {
 func kindOf(data int) metricKind {
 	switch data {
 	case gaugeData:
-		return metricKind{"Gauge", gaugeTable, (*Reader).numberPoint}
+		return metricKind{gaugeTable, (*Reader).numberPoint}
 	case sumData:
-		return metricKind{"Sum", sumTable, (*Reader).numberPoint}
+		return metricKind{sumTable, (*Reader).numberPoint}
 	case histogramData:
-		return metricKind{"Histogram", histogramTable, (*Reader).histogramPoint}
+		return metricKind{histogramTable, (*Reader).histogramPoint}
 	case exponentialData:
-		return metricKind{"ExponentialHistogram", exponentialTable, (*Reader).exponentialPoint}
+		return metricKind{exponentialTable, (*Reader).exponentialPoint}
 	}
-	return metricKind{"Summary", summaryTable, (*Reader).summaryPoint}
+	return metricKind{summaryTable, (*Reader).summaryPoint}
 }
 
 func (r *Reader) metric(f *frame) error {
 	data := f.chosen(gaugeData, sumData, histogramData, exponentialData, summaryData)
-	if data == 0 && f.stranger != 0 {
-		return fmt.Errorf("the metric is of no known type, and has the unknown field %d", f.stranger)
+	if data == 0 && f.unknownField != 0 {
+		return fmt.Errorf("the metric is of no known type, and has the unknown field %d", f.unknownField)
 	}
 	if data == 0 {
 		return nil // it has no points
@@ -64,11 +63,11 @@ func (r *Reader) metric(f *frame) error {
 	r.text(metricName, f.span(1))
 	r.text(metricDescription, f.span(2))
 	r.text(metricUnit, f.span(3))
-	r.label(metricType, 0, kind.name)
+	r.label(metricType, uint64(kind.table), metricTypes())
 
 	return f.within(data, f.span(data), func(own *frame) error {
 		const points, temporality, monotonic = 1, 2, 3
-		r.noteStranger(own)
+		r.noteUnknown(own)
 		if own.typ.members[temporality].encoding != unknown {
 			r.signed(aggregationTemporality, int64(int32(own.number(temporality))))
 		}

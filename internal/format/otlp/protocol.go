@@ -1,8 +1,11 @@
 package otlp
 
 import (
+	"slices"
 	"strings"
 	"unicode"
+
+	"chsink/internal/shortmap"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -82,8 +85,9 @@ type message struct {
 	members members
 	// wireTypes has that of each member, and noWireType in the other slots.
 	wireTypes [slots]protowire.Type
-	// slotsByName has each member's name in camel case and in snake case.
-	slotsByName map[string]int
+	// slotsByName has each member's name in camel case and in snake case, and slotsByShortName finds the short ones more quickly.
+	slotsByName      map[string]int
+	slotsByShortName shortmap.Map
 }
 
 const noWireType protowire.Type = -1
@@ -108,8 +112,20 @@ func (m *message) addName(camelCase string, slot int) {
 		}
 		snakeCase.WriteRune(unicode.ToLower(letter))
 	}
-	m.slotsByName[camelCase] = slot
-	m.slotsByName[snakeCase.String()] = slot
+	for _, name := range slices.Compact([]string{camelCase, snakeCase.String()}) {
+		m.slotsByName[name] = slot
+		if len(name) <= shortmap.MaxLength {
+			m.slotsByShortName.Put(shortmap.KeyOf([]byte(name)), uint32(slot))
+		}
+	}
+}
+
+// slotNamed is 0 for an unknown name.
+func (m *message) slotNamed(name []byte) int {
+	if len(name) <= shortmap.MaxLength {
+		return int(m.slotsByShortName.Get(shortmap.KeyOf(name)))
+	}
+	return m.slotsByName[string(name)]
 }
 
 func plain(name string, e encoding) member { return member{name: name, encoding: e} }
@@ -152,7 +168,7 @@ func newProtocol() *protocol {
 		8: plain("stringValueStrindex", asInt64),
 	})
 
-	p.resource = newMessage(members{1: p.attributes()})
+	p.resource = newMessage(members{1: p.attributes(), 2: droppedAttributes()})
 	p.scope = newMessage(members{1: plain("name", asString), 2: plain("version", asString), 3: p.attributes(), 4: droppedAttributes()})
 	p.logRecord, p.span, p.metric = p.newLogRecord(), p.newSpan(), p.newMetric()
 	return p

@@ -28,17 +28,21 @@ type Reader struct {
 	splitter *decode.Splitter
 	writer
 
-	root  frame
-	visit Visitor
+	root    frame
+	mayJoin int
+	visit   Visitor
+	// all has every signal, once a message has had to be explained.
+	all []*Signal
 	// records counts those of the message so far.
 	records int
-	// stranger names an unknown field that lies where records could, or is empty.
-	stranger string
+	// unknownField names an unknown field that lies where records could, or is empty.
+	unknownField string
 }
 
 // NewReader takes the splitter that is to make the scopes, and its tree.
 func NewReader(signal *Signal, isJSON bool, tree *datum.Tree, splitter *decode.Splitter) *Reader {
 	r := &Reader{signal: signal, splitter: splitter, writer: newWriter(tree)}
+	r.root.mayJoin = &r.mayJoin
 	if isJSON {
 		r.json = &jsonConverter{tree: tree}
 	}
@@ -68,13 +72,17 @@ func (r *Reader) Each(message []byte, visit Visitor) error {
 
 // explain adds the likely cause to the error for a message of which nothing could be read.
 func (r *Reader) explain(message []byte, err error) error {
+	if r.all == nil {
+		r.all = allSignals()
+	}
+
 	isJSON := r.json != nil
-	if other := Recognise(message, isJSON); other != nil {
-		return fmt.Errorf("the message has %s, and the mapping has signal: %s", other.Name, r.signal.Name)
+	if other := recogniseAmong(r.all, message, isJSON); other != nil {
+		return fmt.Errorf("the message has %s, and the mapping has signal: %s; as %[2]s: %[3]w", other.Name, r.signal.Name, err)
 	}
 
 	switch {
-	case Recognise(message, !isJSON) == nil:
+	case recogniseAmong(r.all, message, !isJSON) == nil:
 		return err
 	case isJSON:
 		return errors.New("the message is Protobuf; set format: otlp_proto")
@@ -83,34 +91,35 @@ func (r *Reader) explain(message []byte, err error) error {
 }
 
 func (r *Reader) read(message []byte, visit Visitor) error {
-	r.visit, r.records, r.stranger = visit, 0, ""
+	r.visit, r.records, r.unknownField = visit, 0, ""
 	if r.json != nil {
 		var err error
 		message, err = r.json.convert(r.signal.root, message)
 		if err != nil {
 			return err
 		}
-		r.stranger = r.json.stranger
+		r.unknownField = r.json.unknownField
 	}
 
+	r.mayJoin = 4 * len(message)
 	r.tree.Rewind(datum.Mark{})
 	if err := r.root.open(r.tree, r.signal.root, r.tree.Hold(message)); err != nil {
 		return err
 	}
-	r.noteStranger(&r.root)
+	r.noteUnknown(&r.root)
 	if err := r.eachChild(&r.root, 1, r.resourceEntry); err != nil {
 		return err
 	}
 
-	if r.records == 0 && r.stranger != "" {
-		return fmt.Errorf("the message has no OTLP %s, but the unknown field %s", r.signal.Name, r.stranger)
+	if r.records == 0 && r.unknownField != "" {
+		return fmt.Errorf("the message has no OTLP %s, but the unknown field %s", r.signal.Name, r.unknownField)
 	}
 	return nil
 }
 
-func (r *Reader) noteStranger(f *frame) {
-	if f.stranger != 0 && r.stranger == "" {
-		r.stranger = fmt.Sprint(f.stranger)
+func (r *Reader) noteUnknown(f *frame) {
+	if f.unknownField != 0 && r.unknownField == "" {
+		r.unknownField = fmt.Sprint(f.unknownField)
 	}
 }
 
@@ -125,7 +134,7 @@ func (r *Reader) eachChild(parent *frame, slot int, visit func(*frame) error) er
 
 func (r *Reader) resourceEntry(entry *frame) error {
 	const resource, scopes, schemaURL = 1, 2, 3
-	r.noteStranger(entry)
+	r.noteUnknown(entry)
 
 	object := r.openLevel()
 	r.text(resourceSchemaURL, entry.span(schemaURL))
@@ -150,7 +159,7 @@ func (r *Reader) resourceEntry(entry *frame) error {
 
 func (r *Reader) scopeEntry(entry *frame) error {
 	const scope, records, schemaURL = 1, 2, 3
-	r.noteStranger(entry)
+	r.noteUnknown(entry)
 
 	object := r.openLevel()
 	r.text(scopeSchemaURL, entry.span(schemaURL))

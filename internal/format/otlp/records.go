@@ -32,7 +32,7 @@ func (r *Reader) span(f *frame) error {
 	r.unsigned(duration, max(end, start)-start)
 	r.text(traceState, f.span(3))
 	r.text(spanName, f.span(5))
-	r.label(spanKind, f.number(6), "Unspecified", "Internal", "Server", "Client", "Producer", "Consumer")
+	r.label(spanKind, f.number(6), spanKinds())
 	r.unsigned(traceFlags, f.number(16)&0xFF)
 
 	err := cmp.Or(
@@ -50,7 +50,7 @@ func (r *Reader) span(f *frame) error {
 
 func (r *Reader) status(f *frame) error {
 	r.text(statusMessage, f.span(2))
-	r.label(statusCode, f.number(3), "Unset", "Ok", "Error")
+	r.label(statusCode, f.number(3), statusCodes())
 	return nil
 }
 

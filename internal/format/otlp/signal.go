@@ -55,10 +55,20 @@ func SignalNamed(name string) *Signal {
 
 // Recognise returns the signal of which a message has records, or nil. The message is JSON or Protobuf, as isJSON says.
 func Recognise(message []byte, isJSON bool) *Signal {
-	for _, name := range SignalNames() {
-		signal, tree := SignalNamed(name), &datum.Tree{}
-		reader := NewReader(signal, isJSON, tree, decode.NewOutlineSplitter(tree, signal.Outline, nil))
+	return recogniseAmong(allSignals(), message, isJSON)
+}
 
+func allSignals() (all []*Signal) {
+	for _, name := range SignalNames() {
+		all = append(all, SignalNamed(name))
+	}
+	return all
+}
+
+func recogniseAmong(signals []*Signal, message []byte, isJSON bool) *Signal {
+	tree := &datum.Tree{}
+	for _, signal := range signals {
+		reader := NewReader(signal, isJSON, tree, decode.NewOutlineSplitter(tree, signal.Outline, nil))
 		err := reader.read(message, func(int, *decode.Scope) error { return nil })
 		if err == nil && reader.records > 0 {
 			return signal
@@ -69,7 +79,17 @@ func Recognise(message []byte, isJSON bool) *Signal {
 
 // outline puts the fields of a resource and a scope before those of the inner levels.
 func outline(inner ...[]field) *decode.Outline {
-	o := &decode.Outline{Maps: namesOf(resourceAttributes, scopeAttributes, logAttributes, spanAttributes, attributes, filteredAttributes)}
+	o := &decode.Outline{
+		Maps: namesOf(resourceAttributes, scopeAttributes, logAttributes, spanAttributes, attributes, filteredAttributes),
+		Arrays: map[string][]string{
+			events.name():           namesOf(eventFields()...),
+			links.name():            namesOf(linkFields()...),
+			exemplars.name():        namesOf(exemplarFields()...),
+			valueAtQuantiles.name(): namesOf(quantile, value),
+		},
+		Labels:      map[string][]string{spanKind.name(): spanKinds(), statusCode.name(): statusCodes(), metricType.name(): metricTypes()},
+		Hexadecimal: namesOf(traceID, spanID, parentSpanID),
+	}
 	for _, level := range slices.Concat([][]field{resourceFields(), scopeFields()}, inner) {
 		o.Levels = append(o.Levels, namesOf(level...))
 	}

@@ -27,13 +27,13 @@ func columnsOf(fields ...field) (columns []table.Column) {
 }
 
 // asLabel is the column of a field that this table keeps in a dictionary.
-func asLabel(f field) []table.Column { return []table.Column{{Name: namesOf(f)[0], Type: labelType}} }
+func asLabel(f field) []table.Column { return []table.Column{{Name: f.name(), Type: labelType}} }
 
 // nested has the arrays of a Nested column.
 func nested(array field, members ...field) []table.Column {
 	columns := columnsOf(members...)
 	for i, c := range columns {
-		columns[i] = table.Column{Name: namesOf(array)[0] + "." + c.Name, Type: "Array(" + c.Type + ")"}
+		columns[i] = table.Column{Name: array.name() + "." + c.Name, Type: "Array(" + c.Type + ")"}
 	}
 	return columns
 }
@@ -80,8 +80,8 @@ func spanTables() []Table {
 		Columns: slices.Concat(
 			columnsOf(timestamp, traceID, spanID, parentSpanID, traceState, spanName, spanKind, serviceName, resourceAttributes),
 			columnsOf(scopeName, scopeVersion, spanAttributes, duration, statusCode, statusMessage),
-			nested(events, timestamp, nameOfEvent, attributes),
-			nested(links, traceID, spanID, traceState, attributes),
+			nested(events, eventFields()...),
+			nested(links, linkFields()...),
 		),
 		Indexes:     append(attributeIndexes(resourceAttributes, spanAttributes), traceIDIndex, "durations Duration TYPE minmax GRANULARITY 1"),
 		OrderBy:     "ServiceName, SpanName, toDateTime(Timestamp)",
@@ -119,7 +119,7 @@ func metricTables() []Table {
 			PartitionBy: "toDate(TimeUnix)",
 		}}
 	}
-	examples := nested(exemplars, filteredAttributes, timeUnix, value, spanID, traceID)
+	examples := nested(exemplars, exemplarFields()...)
 	afterBuckets := slices.Concat(examples, columnsOf(flags, minimum, maximum, aggregationTemporality))
 
 	return []Table{

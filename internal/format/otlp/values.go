@@ -92,6 +92,9 @@ func (v *values) sortedEntries(f *frame, slot int) ([]entry, error) {
 				return nil, all.locate(err)
 			}
 			e.key, e.value = own.span(1), own.merged(2)
+			if *f.mayJoin < 0 {
+				return nil, all.locate(errTooManyParts)
+			}
 		}
 		e.start = startOf(v.tree.Text(e.key))
 

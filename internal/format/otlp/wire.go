@@ -22,14 +22,16 @@ type frame struct {
 
 	// seen has a bit for each member that occurs, and again for each that occurs more than once.
 	seen, again uint32
-	// stranger is the number of a field that the type lacks, or 0.
-	stranger protowire.Number
+	// unknownField is the number of a field that the type lacks, or 0.
+	unknownField protowire.Number
 	// first and last are the positions of each member's occurrences, and words has the last one's value.
 	first, last [slots]uint32
 	words       [slots]uint64
 
 	// inner is used for each message within this one in turn.
 	inner *frame
+	// mayJoin is how many more bytes merged may copy, for all frames of the outermost message together.
+	mayJoin *int
 }
 
 // occurrence is one field on the wire.
@@ -40,13 +42,16 @@ type occurrence struct {
 	word uint64
 }
 
-var errCutOff = errors.New("invalid Protobuf: a field is malformed or cut off")
+var (
+	errCutOff       = errors.New("invalid Protobuf: a field is malformed or cut off")
+	errTooManyParts = errors.New("values that are sent in several parts lie within each other, past the limit of four times the message's size")
+)
 
 // open locates the members of a message.
 func (f *frame) open(tree *datum.Tree, typ *message, at datum.Span) error {
 	f.tree, f.typ = tree, typ
 	f.data, f.base = tree.Text(at), at.From
-	f.seen, f.again, f.stranger = 0, 0, 0
+	f.seen, f.again, f.unknownField = 0, 0, 0
 
 	for pos := 0; pos < len(f.data); {
 		o, end := readOccurrence(f.data, pos)
@@ -88,7 +93,7 @@ func slotOf(number protowire.Number) int {
 func (f *frame) checkUnusual(slot int, o occurrence) error {
 	switch own := &f.typ.members[slot]; {
 	case own.encoding == unknown:
-		f.stranger = o.number
+		f.unknownField = o.number
 	case !own.repeated || o.wireType != protowire.BytesType:
 		return fmt.Errorf("invalid Protobuf: field %d, %s, has the wrong wire type", o.number, own.name)
 	}
@@ -171,9 +176,23 @@ func (f *frame) merged(slot int) datum.Span {
 
 	joined := f.tree.Hold(nil)
 	for parts := f.all(slot); parts.next(); {
-		joined.To = f.tree.Hold(f.tree.Text(parts.span())).To
+		part := f.tree.Text(parts.span())
+		*f.mayJoin -= len(part)
+		if *f.mayJoin < 0 || !isWhole(part) {
+			return parts.span() // opening it fails
+		}
+		joined.To = f.tree.Hold(part).To
 	}
 	return joined
+}
+
+// isWhole reports whether a message ends with the end of a field.
+func isWhole(data []byte) bool {
+	pos := 0
+	for pos >= 0 && pos < len(data) {
+		_, pos = readOccurrence(data, pos)
+	}
+	return pos >= 0
 }
 
 // chosen returns the one of a oneof's members that came last, or 0.
@@ -189,7 +208,10 @@ func (f *frame) chosen(among ...int) (winner int) {
 // openInner locates the members of a message within this one. The result is valid until the next call.
 func (f *frame) openInner(typ *message, at datum.Span) (*frame, error) {
 	if f.inner == nil {
-		f.inner = &frame{}
+		f.inner = &frame{mayJoin: f.mayJoin}
+	}
+	if *f.mayJoin < 0 {
+		return nil, errTooManyParts
 	}
 	return f.inner, f.inner.open(f.tree, typ, at)
 }

@@ -48,7 +48,7 @@ func (w *writer) text(name field, text datum.Span) {
 }
 
 // label adds the text for an enum's number, which is empty if there is none.
-func (w *writer) label(name field, number uint64, labels ...string) {
+func (w *writer) label(name field, number uint64, labels []string) {
 	var text []byte
 	if index := uint32(number); index < uint32(len(labels)) {
 		text = append(w.digits[:0], labels[index]...)

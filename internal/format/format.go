@@ -27,6 +27,8 @@ type Record interface {
 // Field is a declared field, and the ClickHouse type that suits it.
 type Field struct {
 	Name, Type string
+	// Default is the source's default for a change stream's field, as JSON that a column of that type reads. It is empty if there is none.
+	Default string
 }
 
 // Raw reads a message as one record without fields. A meta column takes its bytes.

@@ -6,4 +6,9 @@ type Options struct {
 	DeletedColumn string `mapstructure:"deleted_column"`
 	Tombstones    string `mapstructure:"tombstones"`
 	Decimals      string `mapstructure:"decimals"`
+	Version       string `mapstructure:"version"`
+	Truncate      string `mapstructure:"truncate"`
+	TimeZone      string `mapstructure:"time_zone"`
+	Flattened     bool   `mapstructure:"flattened"`
+	Placeholder   string `mapstructure:"placeholder"`
 }

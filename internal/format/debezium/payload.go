@@ -3,7 +3,6 @@ package debezium
 import (
 	"errors"
 
-	"chsink/internal/datum"
 	"chsink/internal/format"
 	"chsink/internal/registry"
 	"chsink/source"
@@ -17,7 +16,7 @@ type Payloads struct {
 
 // NewPayloads makes a reader.
 func NewPayloads(unframe Unframe) *Payloads {
-	return &Payloads{jsonEvents{unframe: unframe, schemas: map[string]*connectSchema{}, names: &datum.Names{}}}
+	return &Payloads{jsonEvents{unframe: unframe, schemas: map[string]*connectSchema{}, row: newJSONRow(Options{}, false)}}
 }
 
 // Each visits the payload, unless that is null. A message without an envelope is its own payload.
@@ -30,8 +29,8 @@ func (p *Payloads) Each(m *source.Message, visit func(format.Record) error) erro
 		return errors.New("the payload is no object")
 	}
 
-	if err := p.json.open(payload, schema); err != nil {
+	if err := p.json.row.open(payload, schema); err != nil {
 		return err
 	}
-	return visit(&p.json)
+	return visit(p.json.row)
 }

@@ -43,6 +43,8 @@ type Tree struct {
 	expansions map[Node]Node
 	// opened has the keys of that, in the order of their expansions.
 	opened []Node
+	// aliases are in the order of their nodes.
+	aliases []heldAlias
 	// next has the key of the next value.
 	next   node
 	scalar Scalar
@@ -72,6 +74,7 @@ const (
 	edited // has an excluded value within it
 	expanded
 	sorted // a map from OpenSorted
+	aliased
 )
 
 // Mark is a tree's size at some time.
@@ -90,6 +93,9 @@ func (t *Tree) Rewind(m Mark) {
 	if len(t.opened) > 0 {
 		t.forgetExpansions()
 	}
+	if len(t.aliases) > 0 {
+		t.forgetAliases()
+	}
 }
 
 // forgetExpansions drops those that lie behind the last node. Their values can be opened again.
@@ -107,7 +113,7 @@ func (t *Tree) forgetExpansions() {
 }
 
 // Size is the memory that the tree keeps.
-func (t *Tree) Size() int { return 24*cap(t.nodes) + cap(t.text) }
+func (t *Tree) Size() int { return 24*cap(t.nodes) + 56*cap(t.aliases) + cap(t.text) }
 
 // Check refuses a tree that is past its limits. A format calls it before each value of an array or map.
 func (t *Tree) Check(depth int) error {

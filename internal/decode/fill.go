@@ -81,6 +81,8 @@ func (f *filler) putUnusual(t *target, n datum.Node) error {
 	switch {
 	case f.tree.IsForeign(n):
 		return errors.New("the value has only fields that its schema lacks; was it written with another schema?")
+	case f.tree.HasAlias(n) && takesAlias(typ, f.tree.Alias(n).Use):
+		return f.putAlias(t, n)
 	case typ.Scalar() && kind < datum.Array:
 		f.scalar.Bytes = nil
 		f.tree.Read(n, &f.scalar)

@@ -302,6 +302,7 @@ func (p *parser) fillRecord(n *node, name string, o object) error {
 		}
 		n.names.List = append(n.names.List, fieldName)
 		n.inner = append(n.inner, inner)
+		n.defaults = append(n.defaults, encodeDefault(inner, field))
 	}
 
 	if name == "io.debezium.data.VariableScaleDecimal" {

@@ -141,7 +141,8 @@ func (r *Record) Append(tree *datum.Tree) (datum.Node, error) {
 // Fields lists the declared fields.
 func (r *Record) Fields() (fields []format.Field) {
 	for i, name := range r.node.names.List {
-		fields = append(fields, format.Field{Name: name, Type: r.node.inner[i].columnType([]*node{r.node})})
+		n := r.node.inner[i]
+		fields = append(fields, format.Field{Name: name, Type: n.columnType([]*node{r.node}), Default: r.defaultOf(i)})
 	}
 	return fields
 }

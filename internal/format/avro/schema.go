@@ -50,6 +50,8 @@ type node struct {
 	names   datum.Names // of a record's fields
 	// inner has a record's fields, a union's members, or the items of an array or map.
 	inner []*node
+	// defaults has the default of each of a record's fields in Avro's binary encoding, or nil.
+	defaults [][]byte
 }
 
 // Schema is a compiled schema of a record. It is immutable.

@@ -17,6 +17,7 @@ type connectSchema struct {
 	Parameters          map[string]string
 	Fields              []*connectSchema
 	Items, Keys, Values *connectSchema
+	Default             json.RawMessage
 
 	logical datum.Logical
 }

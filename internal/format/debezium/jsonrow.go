@@ -59,8 +59,6 @@ func (j *jsonRow) open(object []byte, schema *connectSchema) error {
 	return err
 }
 
-func (j *jsonRow) Fields() []format.Field { return j.schema.fields() }
-
 func (j *jsonRow) Fill(row *format.Row) error {
 	bindings := row.Bindings(j.names)
 	for i, value := range j.values {

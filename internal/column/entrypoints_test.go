@@ -393,7 +393,7 @@ func TestEveryTypeIsReadFromAChangeEvent(t *testing.T) {
 		case s.kind == column.Date:
 			check(t, s, "2", s.asJSON(t, `"1970-01-03"`)...)
 		case s.temporal:
-			check(t, s, "2000", s.asJSON(t, `"1970-01-01 00:00:02"`)...)
+			check(t, s, "3602000", s.asJSON(t, `"1970-01-01 01:00:02"`)...)
 		}
 	})
 }

@@ -149,6 +149,7 @@ func (p *problems) completeEnvelope(path string, m *Mapping, format transcode.Fo
 	p.choose(path+".debezium.version", &d.Version, "offset", "source")
 	p.choose(path+".debezium.truncate", &d.Truncate, "dead_letter", "apply")
 	d.TimeZone = cmp.Or(d.TimeZone, "UTC")
+	p.checkZone(path+".debezium.time_zone", d.TimeZone)
 	d.Placeholder = cmp.Or(d.Placeholder, "__debezium_unavailable_value")
 	d.VersionColumn = cmp.Or(d.VersionColumn, "_version")
 	d.DeletedColumn = cmp.Or(d.DeletedColumn, "_deleted")

@@ -28,20 +28,62 @@ const (
 	Decimal
 	// ScaledDecimal is a record of a scale and a value.
 	ScaledDecimal
+
+	// The values of all meanings from here on may have an Alias.
+
+	// Bits are bytes, the lowest first. Their Precision is the number of bits, or 0.
+	Bits
+	// DateText, ClockText and WallText are ISO 8601 text that ends in Z, whether or not the source has a zone.
+	DateText
+	ClockText
+	WallText
+	// Elapsed is a duration as a number, and ElapsedText one like P0Y0M1DT2H3M4S.
+	Elapsed
+	ElapsedText
+	Year
+	// Set is the names of its members, with commas between them.
+	Set
+
+	// The remaining meanings are those of records.
+
+	// Geometry has WKB.
+	Geometry
+	// DateParts, TimestampParts and ClockParts have members such as year and hour, and ElapsedParts such as hours.
+	DateParts
+	TimestampParts
+	ClockParts
+	ElapsedParts
 )
+
+// IsCount reports whether the meaning is that of a whole number of days, years or parts of a second.
+func (m Meaning) IsCount() bool {
+	return m == Days || m == TimeOfDay || m == Timestamp || m == WallTime || m == Elapsed || m == Year
+}
 
 // Logical is a meaning with its digits after the point, of a second or of a decimal.
 type Logical struct {
 	Meaning          Meaning
 	Scale, Precision int
+	// Local says that a date or timestamp is a database's, which has no zone and may be infinite.
+	Local bool
 }
+
+// MayHaveAlias reports whether values must pass through an Interpreter.
+func (l Logical) MayHaveAlias() bool { return l.Meaning >= Bits || l.Meaning == ZonedText || l.Local }
+
+// IsOfRecord reports whether the meaning is that of a record which stays one.
+func (l Logical) IsOfRecord() bool { return l.Meaning >= Geometry }
+
+// unstatedScale is for timestamps whose schema does not give their digits. SQL Server has seven.
+// With nine, DateTime64 would end in 2262, before the dates that stand for "never".
+const unstatedScale = 7
 
 // ConnectLogical knows the names of Kafka Connect's and Debezium's types.
 func ConnectLogical(name string) Logical {
 	const connect, debezium = "org.apache.kafka.connect.data.", "io.debezium."
 	switch name {
 	case connect + "Date", debezium + "time.Date":
-		return Logical{Meaning: Days}
+		return Logical{Meaning: Days, Local: true}
 	case connect + "Time", debezium + "time.Time":
 		return Logical{Meaning: TimeOfDay, Scale: 3}
 	case debezium + "time.MicroTime":
@@ -49,13 +91,41 @@ func ConnectLogical(name string) Logical {
 	case debezium + "time.NanoTime":
 		return Logical{Meaning: TimeOfDay, Scale: 9}
 	case connect + "Timestamp", debezium + "time.Timestamp":
-		return Logical{Meaning: Timestamp, Scale: 3}
+		return Logical{Meaning: Timestamp, Scale: 3, Local: true}
 	case debezium + "time.MicroTimestamp":
-		return Logical{Meaning: Timestamp, Scale: 6}
+		return Logical{Meaning: Timestamp, Scale: 6, Local: true}
 	case debezium + "time.NanoTimestamp":
-		return Logical{Meaning: Timestamp, Scale: 9}
+		return Logical{Meaning: Timestamp, Scale: 9, Local: true}
 	case debezium + "time.ZonedTimestamp":
-		return Logical{Meaning: ZonedText, Scale: 6}
+		return Logical{Meaning: ZonedText, Scale: unstatedScale}
+	case debezium + "time.IsoDate":
+		return Logical{Meaning: DateText}
+	case debezium + "time.IsoTime", debezium + "time.ZonedTime":
+		return Logical{Meaning: ClockText}
+	case debezium + "time.IsoTimestamp":
+		return Logical{Meaning: WallText, Scale: unstatedScale}
+	case debezium + "time.MicroDuration":
+		return Logical{Meaning: Elapsed, Scale: 6}
+	case debezium + "time.NanoDuration":
+		return Logical{Meaning: Elapsed, Scale: 9}
+	case debezium + "time.Interval":
+		return Logical{Meaning: ElapsedText}
+	case debezium + "time.Year":
+		return Logical{Meaning: Year}
+	case debezium + "time.StructuredDate":
+		return Logical{Meaning: DateParts}
+	case debezium + "time.StructuredTimestamp", debezium + "time.StructuredZonedTimestamp":
+		return Logical{Meaning: TimestampParts, Scale: unstatedScale}
+	case debezium + "time.StructuredTime", debezium + "time.StructuredZonedTime":
+		return Logical{Meaning: ClockParts}
+	case debezium + "time.StructuredDuration":
+		return Logical{Meaning: ElapsedParts}
+	case debezium + "data.Bits":
+		return Logical{Meaning: Bits}
+	case debezium + "data.EnumSet":
+		return Logical{Meaning: Set}
+	case debezium + "data.geometry.Point", debezium + "data.geometry.Geometry", debezium + "data.geometry.Geography":
+		return Logical{Meaning: Geometry}
 	case debezium + "data.Uuid":
 		return Logical{Meaning: UUID}
 	case connect + "Decimal":
@@ -69,9 +139,11 @@ func ConnectLogical(name string) Logical {
 // Type is the column type that suits the meaning, or plain if there is none.
 func (l Logical) Type(plain string) string {
 	switch l.Meaning {
-	case Days:
+	case Bits:
+		return bitsType(l.Precision)
+	case Days, DateText, DateParts:
 		return "Date32"
-	case Timestamp, ZonedText:
+	case Timestamp, ZonedText, WallText, TimestampParts:
 		return fmt.Sprintf("DateTime64(%d, 'UTC')", l.Scale)
 	case WallTime:
 		return fmt.Sprintf("DateTime64(%d)", l.Scale)

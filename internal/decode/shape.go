@@ -20,7 +20,8 @@ func (f *filler) putShape(t *target, object datum.Node) error {
 	}
 
 	coordinates, fits := appendShape(nil, shape, t.b.Type.String())
-	if !fits {
+	isOtherMember := t.b.InVariant() && t.b.Type.String() != shape.GeoJSONType() // Geometry has one for each shape
+	if !fits || isOtherMember {
 		return fmt.Errorf("the value is a %s, which the type %s cannot hold; use a type that does, or a Tuple(wkb String, srid Nullable(Int32))", shape.GeoJSONType(), t.b.Type)
 	}
 	return f.putJSON(t, coordinates)

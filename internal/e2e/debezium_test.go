@@ -77,7 +77,7 @@ func TestDebeziumStreamsEndAsTheSourceTableDid(t *testing.T) {
 	r.startWith(mappings...)
 	for _, v := range variants[:5] {
 		r.broker.AwaitNoLag(r.name, r.name+v[0])
-		r.db.Expect("SELECT id, note, total, rate, born, seen, made, paid, code, ok, prices, days FROM "+v[0]+" FINAL ORDER BY id",
+		r.db.Expect("SELECT id, note, total, rate, born, seen, made, toDateTime64(paid, 6), code, ok, prices, days FROM "+v[0]+" FINAL ORDER BY id",
 			"1\tagain\t19.99\t0.000123456789\t1969-12-31\t2025-03-04 05:06:07.250\t2025-03-04 05:06:07.123456\t2025-03-04 05:06:07.500000\t"+
 				"6f1c2a34-9b7e-4d21-8a55-0c3e7d9f1b20\ttrue\t[1.5,-2]\t['2025-03-04']\n2\tsecond\t1234567890.12\t-5\t2025-03-04\t\\N\t\\N\t\\N\t\\N\t\\N\t[]\t[]")
 		r.db.Expect("SELECT offset, reason LIKE '%truncated%' FROM sink_dead_letters FINAL WHERE mapping = '"+v[0]+"'", "7\t1")

@@ -51,6 +51,9 @@ func delimitedReaders(dialect csv.Dialect, escapes bool) readerMaker {
 
 func avroReaders(o Options) (readerMaker, error) {
 	template := avro.Reader{Registry: registry.NewCache(o.Registry, "AVRO", avro.Compile, o.Log).Finder()}
+	if o.Debezium != nil {
+		template.Zone = o.Debezium.Zone()
+	}
 	if o.SchemaFile != "" {
 		text, err := os.ReadFile(o.SchemaFile)
 		if err != nil {

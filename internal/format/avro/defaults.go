@@ -20,7 +20,7 @@ func (r *Record) defaultOf(field int) string {
 	}
 
 	var tree datum.Tree
-	var c cursor
+	c := cursor{interpreter: datum.Interpreter{Zone: r.cursor.interpreter.Zone}}
 	c.start(encoded)
 	c.hold(&tree)
 	c.append(&tree, n, 1)

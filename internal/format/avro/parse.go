@@ -309,7 +309,7 @@ func (p *parser) fillRecord(n *node, name string, o object) error {
 		n.logical.Meaning = datum.ScaledDecimal
 	}
 	isScaleAndValue := len(n.inner) == 2 && n.inner[0].kind == integer && n.inner[1].kind == text
-	if !isScaleAndValue {
+	if !isScaleAndValue && !n.logical.IsOfRecord() {
 		n.logical = datum.Logical{}
 	}
 	return nil

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"chsink/internal/datum"
 	"chsink/internal/decode"
@@ -17,6 +18,8 @@ import (
 type Reader struct {
 	Schema   *Schema
 	Registry registry.Finder[*Schema]
+	// Zone is that of Kafka Connect's and Debezium's timestamps that have none. It is nil for UTC.
+	Zone *time.Location
 
 	cursor cursor
 	record Record
@@ -49,6 +52,7 @@ func (r *Reader) Open(m *source.Message, part registry.Part) (*Record, error) {
 func (r *Reader) open(schema *Schema, data []byte) (*Record, error) {
 	c := &r.cursor
 	c.start(data)
+	c.interpreter.Zone = r.Zone
 	root := c.choose(schema.root)
 	if root.kind != record {
 		return nil, cmp.Or(c.err, errors.New("the message is not a record"))
@@ -96,9 +100,11 @@ func (r *Record) Fill(row *format.Row) error {
 		switch {
 		case row.Skips(b):
 			c.skip(n, 1)
+		case n.scalar() && n.logical.MayHaveAlias():
+			err = c.fillAliased(row, b, n)
 		case n.scalar():
 			err = row.Put(b, c.read(n))
-		case n.kind == array && n.inner[0].scalar() && format.TakesList(b):
+		case n.kind == array && n.inner[0].scalar() && !n.inner[0].logical.MayHaveAlias() && format.TakesList(b):
 			err = c.fillList(row, b, n.inner[0])
 		default:
 			tree := row.Member(b)
@@ -112,6 +118,18 @@ func (r *Record) Fill(row *format.Row) error {
 		}
 	}
 	return r.finish()
+}
+
+// fillAliased reads a single value, which goes through the tree if it has an alias.
+func (c *cursor) fillAliased(row *format.Row, b *decode.Binding, n *node) error {
+	s := c.read(n)
+	alias := c.interpreter.Scalar(s, n.logical)
+	if alias.Use == datum.NoAlias {
+		return row.Put(b, s)
+	}
+
+	row.Member(b).AddAliased(s, alias)
+	return nil
 }
 
 // fillList reads an array of single values into an Array column.

@@ -99,6 +99,9 @@ func logicalOf(o object) datum.Logical {
 		return decimal
 	}
 
+	// Connect's dates and timestamps have a logical type too, which does not say that they lack a zone.
+	connect := datum.ConnectLogical(o.text("connect.name"))
+
 	name := o.text("logicalType")
 	at := strings.LastIndexByte(name, '-') + 1
 	l := datum.Logical{
@@ -107,17 +110,21 @@ func logicalOf(o object) datum.Logical {
 	}
 	switch {
 	case l.Scale > 0:
+		l.Local = connect.Local && l.Meaning == datum.Timestamp
 		return l
 	case name == "date":
-		return datum.Logical{Meaning: datum.Days}
+		return datum.Logical{Meaning: datum.Days, Local: connect.Local}
 	case name == "uuid":
 		return datum.Logical{Meaning: datum.UUID}
 	}
 
-	l = datum.ConnectLogical(o.text("connect.name"))
+	l = connect
+	parameters, _ := o["connect.parameters"].(map[string]any)
+	if l.Meaning == datum.Bits {
+		l.Precision, _ = strconv.Atoi(fmt.Sprint(parameters["length"])) // it is optional
+	}
 	if l.Meaning == datum.Decimal {
 		// Connect's converters leave the logical type out, or make it invalid, for some scales.
-		parameters, _ := o["connect.parameters"].(map[string]any)
 		var err error
 		if l.Scale, err = strconv.Atoi(fmt.Sprint(parameters["scale"])); err != nil {
 			return datum.Logical{}
@@ -171,5 +178,5 @@ func (n *node) columnType(within []*node) string {
 			return "JSON"
 		}
 	}
-	return "Tuple(" + members.String()[2:] + ")"
+	return n.logical.Type("Tuple(" + members.String()[2:] + ")")
 }

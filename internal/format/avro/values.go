@@ -22,6 +22,8 @@ type cursor struct {
 	// heldEnd is where the message ends in the text of the tree that holds it, or 0.
 	heldEnd int
 	scalar  datum.Scalar
+
+	interpreter datum.Interpreter
 }
 
 func (c *cursor) start(data []byte) {
@@ -173,6 +175,8 @@ func (c *cursor) append(tree *datum.Tree, n *node, depth int) {
 	switch {
 	case n.kind == integer && n.logical.Meaning == datum.Plain:
 		tree.AddWord(datum.Int, n.width, uint64(c.long()))
+	case n.logical.MayHaveAlias():
+		c.appendAliased(tree, n, depth)
 	case n.kind == text && !n.isBinary && n.logical.Meaning != datum.Decimal:
 		tree.AddText(datum.Text, c.span(c.take(c.long())))
 	case n.kind == null:
@@ -184,6 +188,20 @@ func (c *cursor) append(tree *datum.Tree, n *node, depth int) {
 	default:
 		c.appendItems(tree, n, depth)
 	}
+}
+
+// appendAliased adds a single value or a record, with the second reading that its meaning gives it.
+func (c *cursor) appendAliased(tree *datum.Tree, n *node, depth int) {
+	if n.scalar() {
+		s := c.read(n)
+		alias := c.interpreter.Scalar(s, n.logical)
+		tree.AddAliased(s, alias)
+		return
+	}
+
+	object := tree.Next()
+	c.appendRecord(tree, n, depth)
+	tree.SetAlias(object, c.interpreter.Record(tree, object, n.logical))
 }
 
 // hold has a tree keep the rest of the message, of which its strings will be parts.

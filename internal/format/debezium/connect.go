@@ -37,6 +37,9 @@ func (s *connectSchema) complete() (err error) {
 	}
 
 	s.logical = datum.ConnectLogical(s.Name)
+	if s.logical.Meaning == datum.Bits {
+		s.logical.Precision, _ = strconv.Atoi(s.Parameters["length"]) // it is optional
+	}
 	if s.logical.Meaning == datum.Decimal {
 		s.logical.Precision, _ = strconv.Atoi(s.Parameters["connect.decimal.precision"]) // it is optional
 		if s.logical.Scale, err = strconv.Atoi(s.Parameters["scale"]); err != nil {

@@ -1,10 +1,8 @@
 package debezium
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strconv"
 
@@ -19,6 +17,7 @@ type jsonRow struct {
 	textDecimals bool
 	// guesses says that values without a schema are taken to be encoded as Debezium does.
 	guesses bool
+	guides  guides
 	walker  decode.Walker
 
 	schema  *connectSchema // of the row, or nil
@@ -27,11 +26,19 @@ type jsonRow struct {
 	values  [][]byte
 
 	scalar datum.Scalar
-	binary []byte
+	// alias is that of the value which convert has last been given.
+	alias       datum.Alias
+	interpreter datum.Interpreter
+	binary      []byte
 }
 
 func newJSONRow(cfg Options, guesses bool) *jsonRow {
-	return &jsonRow{textDecimals: cfg.Decimals == "text", guesses: guesses, names: &datum.Names{}}
+	return &jsonRow{
+		textDecimals: cfg.Decimals == "text",
+		guesses:      guesses,
+		names:        &datum.Names{},
+		interpreter:  datum.Interpreter{Zone: cfg.Zone()},
+	}
 }
 
 // open makes an object the current row. If its names are those of the last row, it keeps
@@ -72,6 +79,10 @@ func (j *jsonRow) Fill(row *format.Row) error {
 			if schema, err = j.guess(value, b.Builder.Type, row.Plan().Columns[b.Column].Scale); err != nil {
 				return row.Blame(b, err)
 			}
+		} else if schema == nil {
+			if schema, err = j.guessField(i); err != nil {
+				return err
+			}
 		}
 
 		converted, err := j.convert(value, schema)
@@ -80,6 +91,8 @@ func (j *jsonRow) Fill(row *format.Row) error {
 		}
 		switch {
 		case err != nil:
+		case j.alias.Use != datum.NoAlias:
+			row.Member(b).AddAliased(&j.scalar, j.alias)
 		case converted:
 			if err := row.Put(b, &j.scalar); err != nil {
 				return err
@@ -101,8 +114,13 @@ func (j *jsonRow) Fill(row *format.Row) error {
 func (j *jsonRow) Append(tree *datum.Tree) (datum.Node, error) {
 	row := tree.OpenRecord(j.names)
 	for i, value := range j.values {
+		schema, err := j.guessField(i)
+		if err != nil {
+			return datum.None, err
+		}
+
 		tree.SetField(i)
-		if err := j.appendValue(tree, value, j.members[i]); err != nil {
+		if err := j.appendValue(tree, value, schema); err != nil {
 			return datum.None, fmt.Errorf("field %s: %w", j.names.List[i], err)
 		}
 	}
@@ -123,71 +141,29 @@ func (j *jsonRow) readPlain(value []byte) bool {
 	return true
 }
 
-// guess makes up the schema of a value from its column's type, as far as that is safe. It
-// returns nil for a value that is to be read as plain JSON.
-func (j *jsonRow) guess(value []byte, t *column.Type, scale *int) (*connectSchema, error) {
-	if t.Kind == column.Array {
-		first := bytes.TrimLeft(value, "[ ")
-		if end := bytes.IndexAny(first, ",]"); end > 0 && first[0] != '{' {
-			first = first[:end]
-		}
-		items, err := j.guess(first, t.Elems[0], scale)
-		if items == nil {
-			return nil, err
-		}
-		return &connectSchema{Items: items}, err
-	}
-
-	switch {
-	case len(value) == 0:
-	case scale != nil:
-		return schemaMeaning(datum.Decimal, *scale), nil
-	case t.Kind.Numeric() && value[0] == '{':
-		return schemaMeaning(datum.ScaledDecimal, 0), nil
-	case t.Kind.Numeric() && value[0] == '"' && !j.textDecimals:
-		if err := j.decodeBinary(value); err == nil && len(j.binary) > 0 {
-			return nil, errors.New("it looks like a binary decimal, and no schema has its scale; give the column a scale, or set debezium.decimals: text")
-		}
-	case t.Kind.Temporal() && !t.HasTimeRule() && value[0] != '"':
-		if n, err := strconv.ParseInt(string(value[:min(len(value), 21)]), 10, 64); err == nil {
-			return guessUnit(n, t)
-		}
-	}
-	return nil, nil
-}
-
-// guessUnit finds the unit of a whole number that is meant for a date or time.
-func guessUnit(n int64, t *column.Type) (*connectSchema, error) {
-	switch size := max(n, -n); {
-	case t.Kind == column.Date:
-		return schemaMeaning(datum.Days, 0), nil
-	// Between these ranges lie both the year 9999 in one unit, and the 1970s in the next.
-	case size < 1e13:
-		return schemaMeaning(datum.Timestamp, 3), nil
-	case size > 2.6e14 && size < 1e16:
-		return schemaMeaning(datum.Timestamp, 6), nil
-	case size > 2.6e17:
-		return schemaMeaning(datum.Timestamp, 9), nil
-	}
-	return nil, fmt.Errorf("%d could be in more than one unit, and no schema says which; give the column a unit", n)
-}
-
-func schemaMeaning(m datum.Meaning, scale int) *connectSchema {
-	return &connectSchema{logical: datum.Logical{Meaning: m, Scale: scale}}
-}
-
 // decodeBinary reads a string of base64 into j.binary.
 func (j *jsonRow) decodeBinary(value []byte) (err error) {
 	j.binary, err = base64.StdEncoding.AppendDecode(j.binary[:0], j.walker.Text(value))
 	return err
 }
 
-// convert reads into j.scalar a value whose meaning only its schema gives, and reports
+// convert reads into j.scalar and j.alias a value whose meaning only its schema gives, and reports
 // whether it was such a value.
 func (j *jsonRow) convert(value []byte, s *connectSchema) (bool, error) {
+	j.alias.Use = datum.NoAlias
 	if s == nil {
 		return false, nil
 	}
+
+	converted, err := j.readScalar(value, s)
+	if converted && err == nil && s.logical.MayHaveAlias() {
+		j.alias = j.interpreter.Scalar(&j.scalar, s.logical)
+	}
+	return converted, err
+}
+
+// readScalar is convert without the alias.
+func (j *jsonRow) readScalar(value []byte, s *connectSchema) (bool, error) {
 	switch meaning := s.logical.Meaning; {
 	case value[0] == '"' && (meaning == datum.Decimal || s.Type == "bytes"):
 		if err := j.decodeBinary(value); err != nil {
@@ -207,7 +183,9 @@ func (j *jsonRow) convert(value []byte, s *connectSchema) (bool, error) {
 			return false, err
 		}
 		return true, j.scalar.SetDecimal(parts.Value, parts.Scale)
-	case meaning == datum.Days || meaning == datum.TimeOfDay || meaning == datum.Timestamp:
+	case value[0] == '"' && s.logical.MayHaveAlias() && s.Type == "string":
+		return j.readPlain(value), nil
+	case meaning.IsCount():
 		n, err := strconv.ParseInt(string(value), 10, 64)
 		j.scalar.SetInt(n, s.logical)
 		return err == nil, nil
@@ -222,7 +200,7 @@ func (j *jsonRow) appendValue(tree *datum.Tree, value []byte, s *connectSchema) 
 	case err != nil:
 		return err
 	case converted:
-		tree.Add(&j.scalar)
+		tree.AddAliased(&j.scalar, j.alias)
 		return tree.Check(0)
 	case s != nil && s.Items != nil && value[0] == '[':
 		defer tree.Close(tree.Open(datum.Array))
@@ -231,13 +209,24 @@ func (j *jsonRow) appendValue(tree *datum.Tree, value []byte, s *connectSchema) 
 		defer tree.Close(tree.Open(datum.Array))
 		return new(decode.Walker).Elements(value, func(entry []byte) error { return j.appendEntry(tree, entry, s) })
 	case s != nil && value[0] == '{':
-		defer tree.Close(tree.Open(datum.Object))
-		return new(decode.Walker).Members(value, func(name, member []byte) error {
-			tree.SetKey(tree.Hold(name))
-			return j.appendValue(tree, member, s.member(string(name)))
-		})
+		return j.appendObject(tree, value, s)
 	}
 	_, err = j.walker.Append(tree, value)
+	return err
+}
+
+// appendObject adds a struct, or a map whose keys are strings.
+func (j *jsonRow) appendObject(tree *datum.Tree, value []byte, s *connectSchema) error {
+	object := tree.Open(datum.Object)
+	err := new(decode.Walker).Members(value, func(name, member []byte) error {
+		tree.SetKey(tree.Hold(name))
+		return j.appendValue(tree, member, s.member(string(name)))
+	})
+	tree.Close(object)
+
+	if err == nil && s.logical.IsOfRecord() {
+		tree.SetAlias(object, j.interpreter.Record(tree, object, s.logical))
+	}
 	return err
 }
 

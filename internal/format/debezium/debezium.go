@@ -2,84 +2,207 @@
 package debezium
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 
 	"chsink/internal/datum"
+	"chsink/internal/decode"
 	"chsink/internal/format"
-	"chsink/internal/format/avro"
-	"chsink/internal/registry"
 	"chsink/source"
 )
 
-// encoding reads events in one format. A record is valid until the next call.
+// Kind is what an event says has happened.
+type Kind uint8
+
+// The kinds.
+const (
+	// Control is an event that changes no row, such as a heartbeat.
+	Control Kind = iota
+	// Insert is also a snapshot's read.
+	Insert
+	Update
+	Delete
+	Truncation
+)
+
+// part is a member of an event's envelope.
+type part int
+
+const (
+	before part = iota
+	after
+	origin // the member source
+)
+
+// encoding reads events in one format. What it returns is valid until it opens the next message.
 type encoding interface {
-	// event returns the op and its row: the one before a delete, and the one after anything
-	// else. The row is nil if the event has none.
-	event(m *source.Message) (op byte, row format.Record, err error)
+	// open returns the event's op, or 0 if it has none.
+	open(m *source.Message) (op byte, err error)
+	// part returns a record, or else the text of a MongoDB document, or neither. A flattened event is its own after.
+	part(which part) (record format.Record, document []byte, err error)
+	// whole returns the envelope as a record, or nil if it is null.
+	whole() (format.Record, error)
+	// mayLack is false if the row in after certainly has no placeholder.
+	mayLack(m *source.Message, p *Placeholder) bool
 	key(m *source.Message) (format.Record, error)
+	// keyLike reads the JSON of a key that has the schema of the message's own.
+	keyLike(m *source.Message, text []byte) (format.Record, error)
+	guessBy(plans []*decode.Plan)
 }
 
-// Reader reads one change from each message. It is also the current record. It serves one
-// goroutine.
+// Reader reads one event from each message. It is also the record of that event's row, with the
+// version and the deletion flag. It serves one goroutine.
 type Reader struct {
-	values, keys encoding
-	own          datum.Names // of the version and the flag
+	// Keys reads the key of the current event.
+	Keys
+	// Source has what the current event says about where it comes from.
+	Source      Source
+	Placeholder *Placeholder
 
-	format.Record
-	message *source.Message
-	deleted bool
+	options Options
+	values  encoding
+	own     datum.Names // of the version and the flag
+	// documents has MongoDB's before and after.
+	documents [2]*mongoRow
+
+	row     format.Record
+	kind    Kind
+	version uint64
 	scalar  datum.Scalar
 }
 
 func newReader(cfg Options, values, keys encoding) *Reader {
-	return &Reader{values: values, keys: keys, own: datum.Names{List: []string{cfg.VersionColumn, cfg.DeletedColumn}}}
+	r := &Reader{
+		Source: Source{encoding: values, isFlattened: cfg.Flattened}, Placeholder: NewPlaceholder(cfg.Placeholder),
+		options: cfg, values: values, own: datum.Names{List: []string{cfg.VersionColumn, cfg.DeletedColumn}},
+		documents: [2]*mongoRow{newMongoRow(), newMongoRow()},
+	}
+	r.Keys = Keys{encoding: keys, source: &r.Source, document: newMongoRow()}
+	return r
 }
 
-// Each visits a change, or the delete that a tombstone stands for.
-func (r *Reader) Each(m *source.Message, visit func(format.Record) error) (err error) {
-	op := byte('d')
-	if m.Value != nil {
-		op, r.Record, err = r.values.event(m)
-	} else if r.Record, err = r.keys.key(m); err != nil {
-		err = fmt.Errorf("the key of a tombstone: %w", err)
-	}
+// GuessBy has values without a schema read as the columns of these plans need them.
+func (r *Reader) GuessBy(plans []*decode.Plan) {
+	r.values.guessBy(plans)
+	r.encoding.guessBy(plans)
+}
 
-	switch {
-	case err != nil:
+// Each visits the row of an event that has one.
+func (r *Reader) Each(m *source.Message, visit func(format.Record) error) error {
+	kind, err := r.Open(m)
+	if err != nil || kind == Control || kind == Truncation {
 		return err
-	case op == 't':
-		return errors.New("the source table was truncated, which no row can express; remove the older rows yourself")
-	case op != 'c' && op != 'u' && op != 'r' && op != 'd':
-		return errors.New("the message is no change of a row: its op is not c, u, r or d")
-	case r.Record == nil:
-		return errors.New("the change has no row in after, or for a delete in before")
-	case op == 'u' && bytes.Contains(m.Value, []byte("__debezium_unavailable_value")):
-		return errors.New("the update lacks a large value that did not change, and would erase it; set REPLICA IDENTITY FULL on the source table")
 	}
-
-	r.message = m
-	r.deleted = op == 'd'
 	return visit(r)
 }
 
-// version orders the changes of a key by their place in the partition, which holds them all.
-// The positions and times in an event would not do: a snapshot's are later than those of
-// changes that follow it.
-func (r *Reader) version() int64 { return r.message.Offset + int64(r.message.Ordinal) }
+// Open makes a message the current event. A tombstone is the delete of its key.
+func (r *Reader) Open(m *source.Message) (Kind, error) {
+	r.message = m
+	r.Source.reset(m.Value == nil)
 
-// flag is the value of the deleted column.
-func (r *Reader) flag() int64 {
-	if r.deleted {
-		return 1
+	op, err := r.readOp(m)
+	if err != nil {
+		return Control, err
 	}
-	return 0
+	r.kind, err = r.kindOf(op)
+	if err != nil || r.kind == Control {
+		return Control, err
+	}
+
+	// The offset orders the changes of a key, as one partition has them all.
+	r.version = uint64(m.Offset) + uint64(m.Ordinal)
+	if r.options.VersionsFromSource() {
+		r.version, err = r.Source.version(op == 'r')
+	}
+	if err == nil && r.kind != Truncation {
+		r.row, err = r.findRow()
+	}
+	return r.kind, err
+}
+
+func (r *Reader) readOp(m *source.Message) (op byte, err error) {
+	switch {
+	case m.Value == nil && len(m.Key) == 0:
+		return 'm', nil // it follows a delete in a table without a key
+	case m.Value == nil:
+		return 'd', nil
+	}
+
+	op, err = r.values.open(m)
+	if err != nil || op != 0 && !r.options.Flattened {
+		return op, err
+	}
+	return r.Source.opWithoutEnvelope()
+}
+
+func (*Reader) kindOf(op byte) (Kind, error) {
+	switch op {
+	case 'c', 'r':
+		return Insert, nil
+	case 'u':
+		return Update, nil
+	case 'd':
+		return Delete, nil
+	case 't':
+		return Truncation, nil
+	case 'm':
+		return Control, nil
+	}
+	return Control, errors.New("the message is no change of a row: its op is not c, u, r or d")
+}
+
+// findRow returns the row before a delete, and the one after anything else.
+func (r *Reader) findRow() (format.Record, error) {
+	if r.message.Value == nil {
+		key, err := r.keyRecord()
+		if err != nil {
+			return nil, fmt.Errorf("the key of a tombstone: %w", err)
+		}
+		return key, nil
+	}
+
+	which := after
+	if r.kind == Delete && !r.options.Flattened {
+		which = before
+	}
+	row, err := r.partOf(which)
+
+	switch {
+	case row != nil || err != nil:
+		return row, err
+	case r.Source.isMongoDB() && r.kind == Delete:
+		return r.keyRecord()
+	case r.Source.isMongoDB():
+		return nil, errors.New("the update has no document in after; set the connector's capture.mode to change_streams_update_full")
+	}
+	return nil, errors.New("the change has no row in after, or for a delete in before")
+}
+
+// partOf returns nil if the event has no row there.
+func (r *Reader) partOf(which part) (format.Record, error) {
+	record, document, err := r.values.part(which)
+	if document == nil || err != nil {
+		r.Source.hasRecord = r.Source.hasRecord || record != nil
+		return record, err
+	}
+	if !r.Source.isMongoDB() {
+		return nil, nil
+	}
+	return r.documents[which], r.documents[which].open(document)
+}
+
+// Version orders the event among those of its key.
+func (r *Reader) Version() uint64 { return r.version }
+
+// MayLack is false if the event's row certainly has no placeholder.
+func (r *Reader) MayLack() bool {
+	return r.kind != Delete && r.values.mayLack(r.message, r.Placeholder)
 }
 
 // Fill gives a row the change's fields, its version and its flag.
 func (r *Reader) Fill(row *format.Row) error {
-	if err := r.Record.Fill(row); err != nil {
+	if err := r.row.Fill(row); err != nil {
 		return err
 	}
 	if !row.Matches() {
@@ -87,15 +210,15 @@ func (r *Reader) Fill(row *format.Row) error {
 	}
 
 	bindings := row.Bindings(&r.own)
-	for i, value := range [...]int64{r.version(), r.flag()} {
+	for i, value := range [...]uint64{r.version, flagOf(r.kind == Delete)} {
 		if row.Skips(&bindings[i]) {
 			continue
 		}
 		if row.HasMembers() { // those are read last, and may have a field of this name
-			row.Member(&bindings[i]).AddWord(datum.Int, 0, uint64(value))
+			row.Member(&bindings[i]).AddWord(kindOfWord(value), 0, value)
 			continue
 		}
-		r.scalar.SetInt(value, datum.Logical{})
+		r.scalar.Kind, r.scalar.Int = kindOfWord(value), int64(value)
 		if err := row.Put(&bindings[i], &r.scalar); err != nil {
 			return err
 		}
@@ -103,77 +226,69 @@ func (r *Reader) Fill(row *format.Row) error {
 	return nil
 }
 
+func flagOf(isDeleted bool) uint64 {
+	if isDeleted {
+		return 1
+	}
+	return 0
+}
+
+func kindOfWord(word uint64) datum.Kind {
+	if int64(word) < 0 {
+		return datum.Uint
+	}
+	return datum.Int
+}
+
 // Append adds the change's fields, its version and its flag to a tree.
 func (r *Reader) Append(tree *datum.Tree) (datum.Node, error) {
-	row, err := r.Record.Append(tree)
+	row, err := r.AppendRow(tree)
+	if err == nil {
+		r.AddOwn(tree, row, r.version, r.kind == Delete)
+	}
+	return row, err
+}
+
+// AppendRow adds the change's fields alone.
+func (r *Reader) AppendRow(tree *datum.Tree) (datum.Node, error) { return r.row.Append(tree) }
+
+// AppendBefore adds the row as it was before an update or a delete, or returns None if the event does not say.
+func (r *Reader) AppendBefore(tree *datum.Tree) (datum.Node, error) {
+	if r.kind == Delete {
+		return r.AppendRow(tree)
+	}
+	old, err := r.partOf(before)
+	if old == nil || err != nil {
+		return datum.None, err
+	}
+	return old.Append(tree)
+}
+
+// AddOwn gives the object that was last added to a tree a version and a flag.
+func (r *Reader) AddOwn(tree *datum.Tree, row datum.Node, version uint64, isDeleted bool) {
+	for i, value := range [...]uint64{version, flagOf(isDeleted)} {
+		tree.SetName(r.own.List[i])
+		tree.AddWord(kindOfWord(value), 0, value)
+	}
+	tree.Close(row)
+}
+
+// AppendEnvelope adds the whole event to a tree, or returns None for a tombstone.
+func (r *Reader) AppendEnvelope(tree *datum.Tree) (datum.Node, error) {
+	if r.message.Value == nil {
+		return datum.None, nil
+	}
+	envelope, err := r.values.whole()
 	if err != nil {
 		return datum.None, err
 	}
-
-	for i, value := range [...]int64{r.version(), r.flag()} {
-		tree.SetName(r.own.List[i])
-		tree.AddWord(datum.Int, 0, uint64(value))
-	}
-	tree.Close(row)
-	return row, nil
+	return envelope.Append(tree)
 }
-
-// IsPartial reports whether the change is a delete, which may have nothing but its key.
-func (r *Reader) IsPartial() bool { return r.deleted }
 
 // Fields lists the fields of the row, the version and the flag.
 func (r *Reader) Fields() []format.Field {
-	return append(r.Record.Fields(), format.Field{Name: r.own.List[0], Type: "UInt64"}, format.Field{Name: r.own.List[1], Type: "UInt8"})
+	return append(r.row.Fields(), format.Field{Name: r.own.List[0], Type: "UInt64"}, format.Field{Name: r.own.List[1], Type: "UInt8"})
 }
 
-// KeyFields names the primary key of the current change. Call it last, as it can outdate the record.
-func (r *Reader) KeyFields() (names []string, err error) {
-	key, err := r.keys.key(r.message)
-	var tree datum.Tree
-	var object datum.Node
-	if err == nil {
-		object, err = key.Append(&tree)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("a new table is ordered by the message's key, unless schema.order_by is set: %w", err)
-	}
-
-	for member := object + 1; member < tree.End(object); member = tree.End(member) {
-		names = append(names, string(tree.Key(object, member)))
-	}
-	return names, nil
-}
-
-// NewAvro reads events with one reader, and their keys with another.
-func NewAvro(cfg Options, values, keys *avro.Reader) *Reader {
-	names := []string{"op", "before", "after"}
-	return newReader(cfg, &avroEvents{Reader: values, names: names}, &avroEvents{Reader: keys})
-}
-
-// avroEvents reads events in Avro.
-type avroEvents struct {
-	*avro.Reader
-	names []string
-	parts [3]avro.Record // for each of the names
-}
-
-func (a *avroEvents) event(m *source.Message) (op byte, row format.Record, err error) {
-	envelope, err := a.Open(m, registry.Value)
-	if err == nil {
-		err = envelope.Parts(a.names, a.parts[:])
-	}
-	if text := a.parts[0].Text(); err == nil && len(text) == 1 {
-		op = text[0]
-	}
-
-	part := &a.parts[2]
-	if op == 'd' {
-		part = &a.parts[1]
-	}
-	if err != nil || !part.IsRecord() {
-		return op, nil, err
-	}
-	return op, part, nil
-}
-
-func (a *avroEvents) key(m *source.Message) (format.Record, error) { return a.Open(m, registry.Key) }
+// HasSchema reports whether the row's fields are declared.
+func (r *Reader) HasSchema() bool { return len(r.row.Fields()) > 0 }

@@ -12,3 +12,9 @@ type Options struct {
 	Flattened     bool   `mapstructure:"flattened"`
 	Placeholder   string `mapstructure:"placeholder"`
 }
+
+// VersionsFromSource reports whether a version is the position in the database's log, and not the offset.
+func (o Options) VersionsFromSource() bool { return o.Version == "source" }
+
+// AppliesTruncations reports whether a truncation removes the older rows.
+func (o Options) AppliesTruncations() bool { return o.Truncate == "apply" }

@@ -11,26 +11,27 @@ import (
 // Payloads reads Kafka Connect's JSON outside change streams: each message's payload is a record,
 // whose values mean what the schema beside it says. It serves one goroutine.
 type Payloads struct {
-	json jsonEvents
+	wrapper
+	row *jsonRow
 }
 
 // NewPayloads makes a reader.
 func NewPayloads(unframe Unframe) *Payloads {
-	return &Payloads{jsonEvents{unframe: unframe, schemas: map[string]*connectSchema{}, row: newJSONRow(Options{}, false)}}
+	return &Payloads{wrapper: newWrapper(unframe), row: newJSONRow(Options{}, false)}
 }
 
 // Each visits the payload, unless that is null. A message without an envelope is its own payload.
 func (p *Payloads) Each(m *source.Message, visit func(format.Record) error) error {
-	payload, schema, err := p.json.unwrap(m, registry.Value, func(_, _ []byte) error { return nil })
+	own, err := p.unwrap(m, registry.Value, ignoreMember)
 	switch {
-	case err != nil || payload[0] == 'n':
+	case err != nil || own.payload[0] == 'n':
 		return err
-	case payload[0] != '{':
+	case own.payload[0] != '{':
 		return errors.New("the payload is no object")
 	}
 
-	if err := p.json.row.open(payload, schema); err != nil {
+	if err := p.row.open(own.payload, own.schema); err != nil {
 		return err
 	}
-	return visit(p.json.row)
+	return visit(p.row)
 }

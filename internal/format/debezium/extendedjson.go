@@ -95,9 +95,9 @@ func (e *extendedJSON) typeName(n datum.Node) string {
 	// The legacy form has two types of two members.
 	switch {
 	case e.from.End(second) != end:
-	case e.has(n, "$binary", datum.Text) && e.has(n, "$type", datum.Text):
+	case e.hasText(n, "$binary") && e.hasText(n, "$type"):
 		return "$binary"
-	case e.has(n, "$regex", datum.Text) && e.has(n, "$options", datum.Text):
+	case e.hasText(n, "$regex") && e.hasText(n, "$options"):
 		return "$regex"
 	}
 	return ""
@@ -116,8 +116,8 @@ func (e *extendedJSON) member(object datum.Node, name string, kind datum.Kind) d
 	return datum.None
 }
 
-func (e *extendedJSON) has(object datum.Node, name string, kind datum.Kind) bool {
-	return e.member(object, name, kind) != datum.None
+func (e *extendedJSON) hasText(object datum.Node, name string) bool {
+	return e.member(object, name, datum.Text) != datum.None
 }
 
 // spelling is the text or the digits of a member of that kind.

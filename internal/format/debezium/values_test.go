@@ -20,8 +20,8 @@ func named(typ, name string, properties ...string) string {
 	return "{" + strings.Join(append(properties, own), ",") + "}"
 }
 
-func bitsOf(length int, properties ...string) string {
-	return named("bytes", "data.Bits", append(properties, fmt.Sprintf(`"parameters":{"length":"%d"}`, length))...)
+func bitsOf(length int) string {
+	return named("bytes", "data.Bits", fmt.Sprintf(`"parameters":{"length":"%d"}`, length))
 }
 
 func arrayOf(items string) string { return `{"type":"array","items":` + items + `}` }

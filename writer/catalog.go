@@ -19,7 +19,7 @@ import (
 
 const (
 	// columnHash hashes a row of system.columns. A table's version is the XOR of its columns' hashes.
-	columnHash = "sipHash64(position, name, type, default_kind, default_expression, timezone(), comment)"
+	columnHash = "sipHash64(position, name, type, default_kind, default_expression, timezone(), comment, is_in_sorting_key, is_in_partition_key)"
 	// allYears is two expressions for table.AllYears. A server that does not hold the year gives its last one.
 	allYears = "toBool(toInt32(toDate32('9000-01-01')) > 1000000), toBool(toInt64(toDateTime64('9000-01-01 00:00:00', 0, 'UTC')) > 100000000000)"
 	// serverName is an expression for cluster.Identity.Name. Each of its parts can be the same on two servers.
@@ -170,19 +170,29 @@ func (c *catalog) readVersions(ctx context.Context, query *versionQuery) error {
 
 // readColumns reads a table from the server, and caches it.
 func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Table, error) {
-	sql := fmt.Sprintf(`SELECT name, type, default_kind, default_expression, comment, timezone(), %s, %s
-		FROM system.columns WHERE database = %s AND table = %s ORDER BY position`, allYears, columnHash, table.Literal(name.Database), table.Literal(name.Table))
+	sql := fmt.Sprintf(`SELECT name, type, default_kind, default_expression, comment, timezone(), %s, %s,
+		toBool(is_in_sorting_key), toBool(is_in_partition_key), ifNull((SELECT any(engine) FROM system.tables WHERE database = %[3]s AND name = %[4]s), '')
+		FROM system.columns WHERE database = %[3]s AND table = %[4]s ORDER BY position`, allYears, columnHash, table.Literal(name.Database), table.Literal(name.Table))
 
 	t := &table.Table{Name: name}
 	var version uint64
 	err := c.sql.query(ctx, sql, func(row driver.Rows) error {
 		var column table.Column
 		var comment string
+		var sorts, partitions bool
 		var hash uint64
-		if err := row.Scan(&column.Name, &column.Type, &column.Kind, &column.Expression, &comment, &t.Zone, &t.AllYears.Date32, &t.AllYears.DateTime64, &hash); err != nil {
+		err := row.Scan(&column.Name, &column.Type, &column.Kind, &column.Expression, &comment, &t.Zone, &t.AllYears.Date32, &t.AllYears.DateTime64, &hash,
+			&sorts, &partitions, &t.Keys.Engine)
+		if err != nil {
 			return err
 		}
 
+		if sorts {
+			t.Keys.Sorting = append(t.Keys.Sorting, column.Name)
+		}
+		if partitions {
+			t.Keys.Partition = append(t.Keys.Partition, column.Name)
+		}
 		column.Inferred = comment == table.InferredMark+column.Type
 		t.Columns = append(t.Columns, column)
 		version ^= hash
@@ -194,6 +204,7 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 	if len(t.Columns) == 0 {
 		return nil, c.missing(name)
 	}
+	t.Keys.Sorting, t.Keys.Partition = sqltext.InsertedBehind(t.Keys.Sorting, t), sqltext.InsertedBehind(t.Keys.Partition, t)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -208,7 +219,7 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 func (c *catalog) confirm(ctx context.Context, planned *table.Table) (answerer, error) {
 	t, by, err := c.current(ctx, planned.Name)
 	if err == nil && !t.Equal(planned) {
-		err = c.endpoint.failure(Schema, fmt.Sprintf("the columns or the time zone of %s have changed, or are not those on the first server", t.Name))
+		err = c.endpoint.failure(Schema, fmt.Sprintf("the columns, the keys or the time zone of %s have changed, or are not those on the first server", t.Name))
 	}
 	return by, err
 }

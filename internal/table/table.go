@@ -22,6 +22,9 @@ type Table struct {
 	Name    Name
 	Zone    string // the server's time zone
 	Columns []Column
+	// Keys are part of the table's version only if it Mirrors a change stream.
+	Keys    Keys
+	Mirrors bool
 	// AllYears is a trait of the server, and no part of the table's version.
 	AllYears AllYears
 	// Missing marks a stand-in for a table that is yet to be created.
@@ -75,7 +78,13 @@ func (c Column) Computed() bool { return c.Kind == "MATERIALIZED" || c.Kind == "
 
 // Equal reports whether both tables would make the same rows of a message.
 func (t *Table) Equal(other *Table) bool {
-	return t == other || t.Name == other.Name && t.Zone == other.Zone && t.Missing == other.Missing && slices.Equal(t.Columns, other.Columns)
+	if t == other {
+		return true
+	}
+	if (t.Mirrors || other.Mirrors) && !t.Keys.equal(other.Keys) {
+		return false
+	}
+	return t.Name == other.Name && t.Zone == other.Zone && t.Missing == other.Missing && slices.Equal(t.Columns, other.Columns)
 }
 
 // Definition lists the columns for CREATE TABLE.

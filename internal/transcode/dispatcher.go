@@ -6,6 +6,7 @@ import (
 	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
+	"chsink/internal/format/debezium"
 	"chsink/internal/format/otlp"
 	"chsink/internal/registry"
 	"chsink/source"
@@ -22,7 +23,8 @@ type dispatcher struct {
 	router     *router // nil without a filter or routes
 	tree       *datum.Tree
 	splitter   *decode.Splitter
-	signal     *otlp.Reader // nil unless the format has signals
+	signal     *otlp.Reader  // nil unless the format has signals
+	stream     *changeStream // nil unless the messages are change events
 	watch      rowWatch
 	// isWhole says that records go through the tree.
 	isWhole bool
@@ -37,13 +39,8 @@ type dispatcher struct {
 	appendScope func(*decode.Scope) error
 }
 
-// Some records have more to say.
-type (
-	// partialRecord may lack fields by design.
-	partialRecord interface{ IsPartial() bool }
-	// numberedRecord may have fields that its schema does not name. Their number is known after Append.
-	numberedRecord interface{ UnnamedFields() int }
-)
+// numberedRecord may have fields that its schema does not name. Their number is known after Append.
+type numberedRecord interface{ UnnamedFields() int }
 
 func newDispatcher(t *Transcoder, tables []*format.Row, tree *datum.Tree) *dispatcher {
 	d := &dispatcher{transcoder: t, tables: tables, tree: tree, watch: rowWatch{tables: tables}}
@@ -91,6 +88,10 @@ func (d *dispatcher) reader() func(*source.Message) error {
 		return d.jsonReader()
 	}
 	reader, appendRecord := t.newReader(d.tables[0].Plan()), d.giveRecord
+	if events, isStream := reader.(*debezium.Reader); isStream {
+		d.stream = newChangeStream(d, events)
+		return d.stream.read
+	}
 	return func(m *source.Message) error { return reader.Each(m, appendRecord) }
 }
 
@@ -127,12 +128,6 @@ func (d *dispatcher) readsJSONInOnePass() bool {
 // giveRecord gives a record to the tables that take it.
 func (d *dispatcher) giveRecord(record format.Record) error {
 	d.record = record
-	if partial, ok := record.(partialRecord); ok {
-		for _, row := range d.tables {
-			row.Partial = partial.IsPartial()
-		}
-	}
-
 	if d.isWhole {
 		return d.giveWhole(record)
 	}

@@ -10,6 +10,7 @@ import (
 	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/format"
+	"chsink/internal/format/debezium"
 	"chsink/internal/infer"
 	"chsink/internal/table"
 )
@@ -42,11 +43,6 @@ type newField struct {
 	// column is the name that its column would have, and declared its type if a rule or a schema gives one.
 	column, declared string
 	value            []byte
-}
-
-// keyedRecord is a record that knows which of its fields identify a row.
-type keyedRecord interface {
-	KeyFields() ([]string, error)
 }
 
 // watch has the tables that can grow report their unknown fields.
@@ -247,12 +243,14 @@ func (f *fieldFinder) shapeNewTable(wanted *infer.Columns, at int) error {
 		}
 	}
 
-	keyed, hasKey := f.dispatcher.record.(keyedRecord)
-	if !hasKey || len(wanted.Key) > 0 || f.options.Growth.HasOrder {
+	if f.dispatcher.stream == nil || len(wanted.Key) > 0 || f.options.Growth.HasOrder {
 		return nil
 	}
-	var err error
-	wanted.Key, err = keyed.KeyFields()
+	key, err := f.dispatcher.stream.events.Key()
+	if errors.Is(err, debezium.ErrNoKey) {
+		return nil
+	}
+	wanted.Key = key.Names()
 	return err
 }
 

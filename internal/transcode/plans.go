@@ -71,6 +71,11 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 	if err := t.checkChangeColumns(definition); err != nil {
 		return nil, err
 	}
+	if t.options.Debezium != nil {
+		mirroring := *definition
+		mirroring.Mirrors = true
+		definition = &mirroring
+	}
 
 	takesValue := slices.ContainsFunc(rules, func(r decode.Rule) bool { return r.Meta == decode.MetaValue })
 	if t.format.Unparsed && t.options.Handler == nil && !takesValue {

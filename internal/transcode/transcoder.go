@@ -215,7 +215,7 @@ func (t *Transcoder) Coverage() *Coverage { return t.coverage }
 
 // dropsRecords reports whether a message may rightly give no row.
 func (t *Transcoder) dropsRecords() bool {
-	return t.filter != nil || t.hasElements() || t.options.Connect
+	return t.filter != nil || t.hasElements() || t.options.Connect || t.options.Debezium != nil
 }
 
 // TombstonesAreDeletes reports whether a message without a value gives a row.

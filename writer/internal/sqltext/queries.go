@@ -42,6 +42,23 @@ func ColumnsIn(expression string, t *table.Table) (names []string) {
 	return names
 }
 
+// InsertedBehind lists the columns that an insert fills and that may decide the values of the named ones.
+func InsertedBehind(names []string, t *table.Table) (inserted []string) {
+	reached := slices.Clone(names)
+	for i := 0; i < len(reached); i++ {
+		c := t.Column(reached[i])
+		if !c.Computed() {
+			inserted = append(inserted, c.Name)
+		}
+		for _, input := range ColumnsIn(c.Expression, t) {
+			if !slices.Contains(reached, input) {
+				reached = append(reached, input)
+			}
+		}
+	}
+	return inserted
+}
+
 // QueryOver is a view's query, with a subquery in the place of the table that feeds the view.
 func (d *Definition) QueryOver(source table.Name, subquery string) string {
 	query := pieceOf(d.Query)

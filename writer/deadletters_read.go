@@ -141,8 +141,7 @@ func readLetterPage(ctx context.Context, s *server, name table.Name, mapping str
 		where += fmt.Sprintf(" AND (%s) > (%s, %s, %s, %d, %d)", letterPosition,
 			table.Literal(p.Topic), table.Literal(p.TopicID), table.Literal(p.Name), after.Offset, after.Ordinal)
 	}
-	sql := fmt.Sprintf(`SELECT %s, time, timestamp, key, value, headers.name, headers.value, source, table, column, reason, state = 'replayed'
-		FROM %s FINAL WHERE %s ORDER BY mapping, %[1]s LIMIT %[4]d SETTINGS max_block_size = 256`, letterPosition, name.SQL(), where, pageLetters)
+	sql := selectLetters(name, where, fmt.Sprintf("ORDER BY mapping, %s LIMIT %d", letterPosition, pageLetters))
 
 	var letters []*decode.Letter
 	size := 0
@@ -169,7 +168,13 @@ func readLetterPage(ctx context.Context, s *server, name table.Name, mapping str
 	return letterPage{letters: letters}, err
 }
 
-// scanLetter reads a row of readLetterPage's query.
+// selectLetters is the query for the latest version of some letters.
+func selectLetters(name table.Name, where, order string) string {
+	return fmt.Sprintf(`SELECT %s, time, timestamp, key, value, headers.name, headers.value, source, table, column, reason, state = 'replayed'
+		FROM %s FINAL WHERE %s %s SETTINGS max_block_size = 256`, letterPosition, name.SQL(), where, order)
+}
+
+// scanLetter reads a row of that.
 func scanLetter(row driver.Rows, mapping string) (*decode.Letter, error) {
 	l := &decode.Letter{Mapping: mapping, Message: source.Message{Partition: &source.Partition{}}}
 	var (

@@ -139,10 +139,9 @@ func (p *problems) completeEnvelope(path string, m *Mapping, format transcode.Fo
 	}
 
 	d := &m.Debezium
-	for i, rule := range m.Columns {
-		if rule.From.StartsAtMessage() {
-			p.add(fmt.Sprintf("%s.columns[%d].from", path, i), "$ does not reach the envelope of a change event; name a field of the row")
-		}
+	p.checkEnvelopePaths(path, m.Columns, d.Flattened)
+	for i, route := range m.Routes {
+		p.checkEnvelopePaths(fmt.Sprintf("%s.routes[%d]", path, i), route.Columns, d.Flattened)
 	}
 	p.choose(path+".debezium.tombstones", &d.Tombstones, "skip", "delete")
 	p.choose(path+".debezium.decimals", &d.Decimals, "binary", "text")
@@ -231,5 +230,19 @@ func (p *problems) completeSchema(path string, m *Mapping) {
 	format, _ := transcode.FormatNamed(m.Format)
 	if format.Takes(transcode.KeyCSV) && !m.CSV.Header && len(m.CSV.Fields) == 0 {
 		p.add(path, "needs names for the fields; set csv.header or csv.fields")
+	}
+}
+
+// checkEnvelopePaths keeps $ from the rows of a change event, which have its placeholders and its excluded fields.
+func (p *problems) checkEnvelopePaths(path string, rules []decode.Rule, isFlattened bool) {
+	for i, rule := range rules {
+		key := fmt.Sprintf("%s.columns[%d].from", path, i)
+		switch {
+		case !rule.From.StartsAtMessage():
+		case isFlattened:
+			p.add(key, "a flattened event has no envelope; name a field that the transformation has added, like __op")
+		case len(rule.From) == 1 || strings.EqualFold(rule.From[1], "before") || strings.EqualFold(rule.From[1], "after"):
+			p.add(key, "$ reaches what a change event says beside its rows, like $.op or $.source.ts_ms; name a field of the row without it")
+		}
 	}
 }

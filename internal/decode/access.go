@@ -100,6 +100,8 @@ func (p *Plan) accessesOf(paths [][]string, guessed bool) (accesses []access) {
 			case !Path(path).IsSpecial():
 			case steps[0].name == messageKey && level == 0:
 				add(keyLevel, steps[1:])
+			case steps[0].name == wholeMessage && p.options.HasEnvelope:
+				add(level, steps)
 			case steps[0].name == wholeMessage && level == 0:
 				add(0, steps[1:])
 			case steps[0].name != messageKey && steps[0].name != wholeMessage:

@@ -79,6 +79,10 @@ func newLevels(p *Plan, columns []rowColumn) *levels {
 		l.all[i].top.child.field(name).unnested = true
 	}
 
+	if p.options.HasEnvelope {
+		l.root().field(Envelope).silent = true
+	}
+
 	for i, c := range p.Columns {
 		if len(c.accesses) == 0 {
 			continue
@@ -196,7 +200,7 @@ func (f *field) within(s step, guessed bool) *field {
 	o := f.inside()
 	isNew := o.exact[s.name] == nil
 	next := o.field(s.name)
-	next.silent = f.silent
+	next.silent = next.silent || f.silent
 	next.doubtful = guessed && (isNew || next.doubtful)
 	return next
 }

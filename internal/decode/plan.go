@@ -64,6 +64,8 @@ type Options struct {
 	// Unnest is the path to the elements that each make a row, and Excludes says that some fields are hidden.
 	Unnest   Path
 	Excludes bool
+	// HasEnvelope says that $ is not the record, but its member of that name.
+	HasEnvelope bool
 	// Outline is set for a format that has one. There is then no Unnest, and no use for unknown fields.
 	Outline *Outline
 	// Strict keeps a type's zero from standing for a null or missing value.

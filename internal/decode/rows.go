@@ -41,9 +41,11 @@ type Rows struct {
 	fill     filler
 	follower follower
 
-	collected []byte              // the unknown fields of a row
-	leftover  []byte              // the value of one of them
-	places    []uint8             // the shard of each row
+	collected []byte  // the unknown fields of a row
+	leftover  []byte  // the value of one of them
+	places    []uint8 // the shard of each row
+	placeKey  uint64  // decides the shard of the current message's rows, if isPlaced
+	isPlaced  bool
 	ranks     []int               // the number of each row on its shard, while FreezeShards splits the rows
 	shards    [][]*column.Builder // for each shard, while FreezeShards splits the rows
 }
@@ -115,7 +117,7 @@ const Damaged = "damaged: "
 func (r *Rows) Begin(m *source.Message) error {
 	r.message = m
 	r.changes.first = r.count
-	r.Partial, r.Index = false, -1
+	r.Partial, r.Index, r.isPlaced = false, -1, false
 	r.ledger.sampling = r.messages%sampleEvery == 0 || r.SamplesAll
 	r.messages++
 	r.fill.inUse = 0 // in case of a panic

@@ -55,16 +55,25 @@ func (p *Plan) setSharder(weights []int, key ShardKey) error {
 	return nil
 }
 
+// HasShards reports whether there are several.
+func (p *Plan) HasShards() bool { return p.sharder != nil }
+
+// PlaceBy has a key decide the shard of the current message's further rows.
+func (r *Rows) PlaceBy(key uint64) { r.placeKey, r.isPlaced = key, true }
+
 // assignShard notes the shard of the row that has just been finished.
 func (r *Rows) assignShard() error {
 	s := r.plan.sharder
 
 	var key uint64
-	if s.key < 0 {
+	switch {
+	case r.isPlaced:
+		key = r.placeKey
+	case s.key < 0:
 		m := r.message
 		partition := append(r.json.borrow(m.Partition.Topic), m.Partition.Name...)
 		key = uint64(crc32.ChecksumIEEE(partition)) + uint64(m.Offset/runLength)
-	} else {
+	default:
 		c := &r.plan.Columns[s.key]
 		if c.Flag >= 0 && !r.columns[s.key].has(r.count-1) {
 			return &Error{c.Name, errors.New("it has no value, and shard_by cannot know the DEFAULT that the server would give it")}

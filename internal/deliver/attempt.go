@@ -43,6 +43,9 @@ type Attempt struct {
 	// refusedUnder the plans that those rows followed.
 	refused      map[transcode.MessageID]error
 	refusedUnder *transcode.Plans
+	// answers has the large values that its events lack. staysWhole says that it cannot be split to make those fit.
+	answers    answers
+	staysWhole bool
 	// searched is the time that it has taken to find them.
 	searched time.Duration
 	// clearedPlans are plans under which the table itself is known to take all rows.
@@ -352,6 +355,7 @@ func (a *Attempt) takeLater() (attempts []*Attempt) {
 // unload drops the batch's rows, which a later try builds again.
 func (a *Attempt) unload(memory Memory) {
 	a.batch.Unload()
+	a.answers = answers{}
 	a.settle(memory)
 }
 
@@ -376,7 +380,7 @@ func (a *Attempt) release(memory Memory) {
 
 // size is the memory that the attempt holds.
 func (a *Attempt) size() int {
-	size := a.batch.Size() + len(a.refused)*refusalBytes
+	size := a.batch.Size() + len(a.refused)*refusalBytes + a.answers.bytes
 	for _, rest := range a.later {
 		size += rest.Size()
 	}

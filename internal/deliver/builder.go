@@ -52,7 +52,7 @@ func (r *reservation) end() {
 }
 
 // refresh returns the version of the tables that the batch is to be sent to. It builds the batch
-// again if its rows are gone or follow another version, and grows the tables for them.
+// again if its rows are gone or follow another version, grows the tables for them, and finds the values that they lack.
 func (b builder) refresh(ctx context.Context, a *Attempt) (*schema.Version, error) {
 	tables := b.options.Tables
 	version := tables.Current()
@@ -70,8 +70,18 @@ func (b builder) refresh(ctx context.Context, a *Attempt) (*schema.Version, erro
 
 	for {
 		grown, err := tables.Grow(ctx, version, a.batch.Contents())
+		if err != nil {
+			return nil, err
+		}
 		if !grown {
-			return version, err
+			// With their values, the events may need other columns, or be dead letters of an outdated table.
+			if hadQuestions, err := b.carry(ctx, a, false); !hadQuestions || err != nil {
+				return version, err
+			}
+			if version, err = b.follow(ctx, a); err != nil {
+				return nil, err
+			}
+			continue
 		}
 
 		before := version

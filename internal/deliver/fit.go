@@ -58,7 +58,7 @@ func (b builder) cutToPace(a *Attempt, version *schema.Version) (firstShare floa
 // decodeInRuns gives a span the same rows in contents of so many messages. It leaves the span as
 // it is if the broker no longer has them all.
 func (b builder) decodeInRuns(ctx context.Context, a *Attempt, span *batch.Span, length int) error {
-	decoder, err := a.batch.Plans.NewDecoder()
+	decoder, err := a.newDecoder(a.batch.Plans)
 	if err != nil {
 		return err
 	}

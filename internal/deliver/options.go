@@ -10,6 +10,7 @@ import (
 	"chsink/internal/backoff"
 	"chsink/internal/batch"
 	"chsink/internal/deadletter"
+	"chsink/internal/mirror"
 	"chsink/internal/schema"
 	"chsink/internal/status"
 	"chsink/internal/transcode"
@@ -32,9 +33,11 @@ type Options struct {
 	// Lags is that of the source. It is only used with a Rereader, and may be nil.
 	Lags        func() []source.Lag
 	DeadLetters DeadLetters
-	Memory      Memory
-	Meter       Meter
-	Logger      *slog.Logger
+	// Carrier is nil unless the messages are change events.
+	Carrier *mirror.Carrier
+	Memory  Memory
+	Meter   Meter
+	Logger  *slog.Logger
 }
 
 // Policy is what a mapping has chosen about delivery.

@@ -45,7 +45,7 @@ type rebuild struct {
 // rebuildSpans builds some spans of a batch, whose other spans follow the same plans already.
 // After an error the batch has no rows in memory.
 func rebuildSpans(ctx context.Context, options *Options, a *Attempt, plans *transcode.Plans, spans []*batch.Span) error {
-	decoder, err := plans.NewDecoder()
+	decoder, err := a.newDecoder(plans)
 	if err != nil {
 		a.unload(options.Memory)
 		return problem.WithCause(status.CauseSchema, err)

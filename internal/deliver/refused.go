@@ -126,6 +126,9 @@ func (s *Sender) DryRun(ctx context.Context, a *Attempt, version *schema.Version
 	if err := s.builder.rebuild(ctx, a, version.Plans); err != nil {
 		return nil, err
 	}
+	if _, err := s.builder.carry(ctx, a, true); err != nil {
+		return nil, err
+	}
 
 	for _, d := range version.Destinations {
 		if d.ShardIndex > 0 || d.Plan.Table.Missing {
@@ -145,7 +148,7 @@ func (s *Sender) DryRun(ctx context.Context, a *Attempt, version *schema.Version
 // removeRefused builds the batch again without the messages that a scratch refuses, and reports
 // whether it has. If mustExist is set, it also does so if it has found none but could not try all.
 func (f *finder) removeRefused(ctx context.Context, a *Attempt, d *schema.Destination, scratch store.Scratch, mustExist bool) (bool, error) {
-	decoder, err := a.batch.Plans.NewDecoder()
+	decoder, err := a.newDecoder(a.batch.Plans)
 	if err != nil {
 		return false, err
 	}

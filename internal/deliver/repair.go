@@ -73,7 +73,7 @@ func (p planner) finishRepair(in *insert) {
 
 // findMissing returns the rows and the number of the messages of which the destination has no row.
 func (p planner) findMissing(ctx context.Context, a *Attempt, in *insert) (blocks []column.Block, messages int, err error) {
-	decoder, err := a.batch.Plans.NewDecoder()
+	decoder, err := a.newDecoder(a.batch.Plans)
 	if err != nil {
 		return nil, 0, err
 	}

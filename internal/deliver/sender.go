@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"chsink/backlog"
+	"chsink/internal/mirror"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/status"
@@ -155,7 +156,14 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 			return failed(err)
 		}
 		var version *schema.Version
-		if version, err = s.builder.refresh(ctx, a); err != nil {
+		version, err = s.builder.refresh(ctx, a)
+		if errors.Is(err, mirror.ErrTooLarge) {
+			if outcome := s.mender.halve(a); outcome.Kind != mended {
+				return outcome
+			}
+			continue
+		}
+		if err != nil {
 			return failed(err)
 		}
 		if !s.pacer.isDropping {

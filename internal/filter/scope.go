@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/expr-lang/expr/ast"
 	"github.com/expr-lang/expr/vm"
 
 	"chsink/internal/datum"
@@ -17,6 +18,8 @@ type Scope struct {
 	typed []condition
 	// fields are the names that are no metadata.
 	fields names
+	// parts has those of the expressions' operands that Outcomes has compiled.
+	parts map[ast.Node]*Expression
 
 	record  record
 	values  map[string]any // expr-lang has no other kind of variable
@@ -36,7 +39,7 @@ type record struct {
 
 // NewScope makes a scope for some expressions, of which any may be nil.
 func NewScope(tree *datum.Tree, expressions ...*Expression) *Scope {
-	s := &Scope{expressions: expressions, record: record{tree: tree}, values: map[string]any{}}
+	s := &Scope{expressions: expressions, record: record{tree: tree}, values: map[string]any{}, parts: map[ast.Node]*Expression{}}
 	for _, e := range expressions {
 		if e == nil {
 			s.typed = append(s.typed, nil)

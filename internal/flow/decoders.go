@@ -25,7 +25,11 @@ func (d *idleDecoders) take(plans *transcode.Plans) *transcode.Decoder {
 	if decoder := d.remove(plans); decoder != nil {
 		return decoder
 	}
-	decoder, _ := plans.NewDecoder()
+	decoder, err := plans.NewDecoder()
+	if err != nil {
+		return nil
+	}
+	decoder.Expect(nil) // the sender answers
 	return decoder
 }
 

@@ -24,7 +24,9 @@ type Content struct {
 	Plans *Plans
 	// Rejected are the messages that become dead letters.
 	Rejected []Rejected
-	Tally    Tally
+	// Questions are the events that have no rows yet. A content that has any must not be sent.
+	Questions []Question
+	Tally     Tally
 
 	// blocks has the shards of the first table, and then those of the next.
 	blocks []column.Block

@@ -46,7 +46,8 @@ var ErrLeaveOut = errors.New("leave the message out")
 // NewDecoder fails only if a handler refuses the table.
 func (p *Plans) NewDecoder() (*Decoder, error) {
 	t := p.transcoder
-	d := &Decoder{plans: p, tree: &datum.Tree{}, widener: widener{plans: p}, made: time.Now()}
+	d := &Decoder{plans: p, tree: &datum.Tree{}, made: time.Now()}
+	d.widener = widener{plans: p, owner: d}
 	for _, plan := range p.Tables {
 		d.tables = append(d.tables, format.NewRow(decode.NewRowsOn(plan, d.tree)))
 	}
@@ -112,7 +113,7 @@ func (d *Decoder) DecodeWithin(room int, messages []source.Message) Content {
 		return Undecoded(messages)
 	}
 	if content.newFields != nil {
-		content.undecoded = valueBytes(messages)
+		content.undecoded += valueBytes(messages)
 	}
 	return content
 }
@@ -218,6 +219,9 @@ func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) 
 		if err := veto(m); err != nil {
 			return err
 		}
+	}
+	if d.noteQuestion(m, content) {
+		return nil
 	}
 	if d.fields.watching {
 		if err := d.fields.keep(content); err != nil {

@@ -68,6 +68,9 @@ func (d *dispatcher) begin(m *source.Message) {
 	if d.router != nil {
 		d.router.begin(m)
 	}
+	if d.stream != nil && m == nil {
+		d.stream.endRun()
+	}
 }
 
 // reader returns the function that appends the rows of a message.

@@ -16,12 +16,17 @@ import (
 type keyReader = func(*source.Message, *datum.Tree) (datum.Node, []byte, error)
 
 // takesKeyFields reports whether any column has a path that starts at $key.
-func (o Options) takesKeyFields() bool {
+func (o Options) takesKeyFields() bool { return o.hasPath(decode.Path.StartsAtKey) }
+
+// takesEnvelope reports whether any has one that starts at $.
+func (o Options) takesEnvelope() bool { return o.hasPath(decode.Path.StartsAtMessage) }
+
+func (o Options) hasPath(isSought func(decode.Path) bool) bool {
 	rules := slices.Clone(o.Columns)
 	for _, route := range o.Routes {
 		rules = append(rules, route.Columns...)
 	}
-	return slices.ContainsFunc(rules, func(r decode.Rule) bool { return r.From.StartsAtKey() })
+	return slices.ContainsFunc(rules, func(r decode.Rule) bool { return isSought(r.From) })
 }
 
 // keyReaders makes readers for keys that name a schema in the registry, whatever the format of the values.

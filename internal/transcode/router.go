@@ -102,3 +102,22 @@ func (r *router) route() ([]bool, error) {
 	r.takers[0] = true
 	return r.takers, nil
 }
+
+// mayRoute is route for a record of which some fields are in doubt. It says which tables may take it.
+func (r *router) mayRoute(isInDoubt func(field string) bool) []bool {
+	t := r.transcoder
+	mayTake := make([]bool, len(r.takers))
+	if t.filter != nil && !r.scope.Outcomes(0, isInDoubt).MayHold {
+		return mayTake
+	}
+
+	for i := range t.conditions {
+		outcomes := r.scope.Outcomes(1+i, isInDoubt)
+		mayTake[t.routeFamilies[i]] = mayTake[t.routeFamilies[i]] || outcomes.MayHold
+		if !outcomes.MayFail && !t.options.Routes[i].Continue {
+			return mayTake
+		}
+	}
+	mayTake[0] = true
+	return mayTake
+}

@@ -28,6 +28,7 @@ type Widening struct {
 // message for tables that have them, so it needs no rules of its own. It belongs to one Decoder.
 type widener struct {
 	plans *Plans
+	owner *Decoder
 	// trials has a decoder for each list of widenings that has been tried.
 	trials map[string]*Decoder
 	// last is what was found last, and is likely to suit the next message too.
@@ -125,6 +126,9 @@ func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
 		return trialOutcome{}
 	}
 
+	if stream := w.owner.dispatcher.stream; stream != nil {
+		trial.dispatcher.stream.carried.answers = stream.carried.answers
+	}
 	err = trial.readSafely(m)
 	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err)}
 	for _, row := range trial.tables {

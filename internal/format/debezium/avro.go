@@ -1,9 +1,6 @@
 package debezium
 
 import (
-	"bytes"
-	"slices"
-
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/format/avro"
@@ -58,10 +55,7 @@ func (a *avroEvents) part(which part) (record format.Record, document []byte, er
 
 func (a *avroEvents) whole() (format.Record, error) { return a.envelope, nil }
 
-func (*avroEvents) mayLack(m *source.Message, p *Placeholder) bool {
-	isIn := func(form []byte) bool { return bytes.Contains(m.Value, form) }
-	return slices.ContainsFunc(p.texts, isIn) || slices.ContainsFunc(p.avroLists, isIn)
-}
+func (*avroEvents) mayLack(m *source.Message, p *Placeholder) bool { return p.mayBeIn(m.Value) }
 
 func (a *avroEvents) key(m *source.Message) (format.Record, error) { return a.Open(m, registry.Key) }
 

@@ -197,7 +197,10 @@ func (r *Reader) Version() uint64 { return r.version }
 
 // MayLack is false if the event's row certainly has no placeholder.
 func (r *Reader) MayLack() bool {
-	return r.kind != Delete && r.values.mayLack(r.message, r.Placeholder)
+	if r.kind == Delete {
+		return r.Placeholder.mayBeIn(r.message.Value)
+	}
+	return r.values.mayLack(r.message, r.Placeholder)
 }
 
 // Fill gives a row the change's fields, its version and its flag.

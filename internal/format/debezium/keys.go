@@ -133,6 +133,13 @@ func (k Key) Has(field string) bool {
 	return false
 }
 
+// AppendValue adds the value of one of its fields to a tree.
+func (k Key) AppendValue(tree *datum.Tree, field string) datum.Node {
+	n := tree.Next()
+	tree.Copy(&k.keys.tree, datum.Member(&k.keys.tree, k.object, []byte(field)))
+	return n
+}
+
 // Exists is false for the zero Key.
 func (k Key) Exists() bool { return k.keys != nil }
 
@@ -170,13 +177,7 @@ func HashOf(tree *datum.Tree, values []datum.Node, scratch *[]byte) uint64 {
 }
 
 func (k Key) members(yield func(name []byte, value datum.Node) bool) {
-	if k.keys == nil {
-		return
-	}
-	tree := &k.keys.tree
-	for n := k.object + 1; n < tree.End(k.object); n = tree.End(n) {
-		if !yield(tree.Key(k.object, n), n) {
-			return
-		}
+	if k.keys != nil {
+		k.keys.tree.Members(k.object)(yield)
 	}
 }

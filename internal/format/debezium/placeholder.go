@@ -86,6 +86,12 @@ func (p *Placeholder) mayBeInJSON(value []byte) bool {
 	return slices.ContainsFunc(p.texts, startsLike)
 }
 
+// mayBeIn looks at all of a message, in which no form is escaped.
+func (p *Placeholder) mayBeIn(message []byte) bool {
+	isIn := func(form []byte) bool { return bytes.Contains(message, form) }
+	return slices.ContainsFunc(p.texts, isIn) || slices.ContainsFunc(p.avroLists, isIn)
+}
+
 // Is reports whether a value is the placeholder.
 func (p *Placeholder) Is(tree *datum.Tree, n datum.Node) bool {
 	hasOneMember := tree.Kind(n) >= datum.Array && tree.End(n) > n+1 && tree.End(n+1) == tree.End(n)

@@ -126,6 +126,9 @@ func (s *Source) MayUsePlaceholders() bool {
 // Position is the same for the two halves of a change of a key. It may be empty.
 func (s *Source) Position() string { return s.fact("lsn") + s.fact("scn") + s.fact("change_lsn") }
 
+// Time is that of the change in the source, as the event spells it.
+func (s *Source) Time() string { return s.fact("ts_ms") }
+
 // fromSource is set in each version from a source's log, which so is above any offset.
 // The layout of those versions is a stored format, of version 1.
 const fromSource = 1 << 63

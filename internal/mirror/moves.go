@@ -1,0 +1,94 @@
+package mirror
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"chsink/internal/transcode"
+)
+
+// move is a change of a row's key: a delete of the old key and an insert of the new one, often in another partition.
+type move struct {
+	OldKey string `json:"old_key"`
+	NewKey string `json:"new_key"`
+	// Place and Time are those of the change in the source.
+	Place string `json:"place"`
+	Time  string `json:"time"`
+}
+
+// moveInto returns the move of which an event is the insert, or nil.
+func moveInto(e *transcode.Event) *move {
+	if e.IsDelete || e.OtherKey == "" {
+		return nil
+	}
+	return &move{OldKey: e.OtherKey, NewKey: e.Key, Place: e.Place, Time: e.Time}
+}
+
+// moveOut returns the move of which a delete would be the first half. Its new key is empty if the event names none.
+func moveOut(e *transcode.Event) move {
+	return move{OldKey: e.Key, NewKey: e.OtherKey, Place: e.Place, Time: e.Time}
+}
+
+// likeness is 0 if another move of the same old key is not this one. It is highest for the same place in the source's log.
+func (m *move) likeness(other move) int {
+	switch {
+	case m.Place != "" && m.Place == other.Place:
+		return 2
+	case m.Time == other.Time && (other.NewKey == m.NewKey || other.NewKey == ""):
+		return 1
+	}
+	return 0
+}
+
+// parcel has the values that an old key had, for the new key to take. The old key's row cannot keep
+// them: once it is deleted, or the key is used again, a merge may remove it at any time.
+//
+// Its JSON is a stored format, of version 1.
+type parcel struct {
+	Version int  `json:"version"`
+	Move    move `json:"move"`
+	transcode.Earlier
+	// Awaits is an earlier move that has the values which the donors lack, if those were not known yet.
+	Awaits *move `json:"awaits,omitempty"`
+	// Failure says why those are not known at all.
+	Failure string `json:"failure,omitempty"`
+}
+
+const parcelVersion = 1
+
+func parcelOf(m move, f *finding) *parcel {
+	p := &parcel{Version: parcelVersion, Move: m, Earlier: f.Earlier, Awaits: f.awaits}
+	if f.failure != nil {
+		p.Failure = f.failure.Error()
+	}
+	return p
+}
+
+func parseParcel(text []byte) (*parcel, error) {
+	p := &parcel{}
+	if err := json.Unmarshal(text, p); err != nil {
+		return nil, fmt.Errorf("the saved values of a changed key are damaged: %w", err)
+	}
+	if p.Version != parcelVersion {
+		return nil, fmt.Errorf("the values of a changed key are saved in format version %d; run the release that wrote them", p.Version)
+	}
+	return p, nil
+}
+
+// open returns what the parcel has for some fields.
+func (p *parcel) open(sought fields) *finding {
+	f := &finding{rest: sought}
+	for _, donor := range p.Donors {
+		f.addDonor(donor)
+	}
+	if f.rest.isNone() {
+		return f
+	}
+
+	f.Stored, f.awaits = p.Stored, p.Awaits
+	if p.Failure != "" {
+		f.failure = errors.New("its old key had no value either: " + p.Failure)
+	}
+	return f
+}

@@ -329,6 +329,8 @@ func (a *Attempt) successor(part *batch.Batch) *Attempt {
 	next.published = a.published
 	if part.Plans == nil {
 		next.loadedSize = a.loadedSize
+	} else {
+		next.answers = a.answers
 	}
 	return next
 }

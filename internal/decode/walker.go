@@ -50,13 +50,17 @@ func (w *Walker) Append(tree *datum.Tree, text []byte) (datum.Node, error) {
 
 // Members visits the members of an object. Of several with one name it visits only the last.
 func (w *Walker) Members(object []byte, visit func(name, value []byte) error) error {
+	return w.eachMember(object, func(m member) error { return visit(m.name, object[m.pos:m.end]) })
+}
+
+func (w *Walker) eachMember(object []byte, visit func(member) error) error {
 	s := &w.json
 	s.start(object)
 	if s.at(0) != '{' {
 		return s.expected("an object", 0)
 	}
 
-	end, err := s.eachMember(0, 0, func(m member) error { return visit(m.name, object[m.pos:m.end]) })
+	end, err := s.eachMember(0, 0, visit)
 	if err == nil && end < len(object) {
 		return s.expected("the end", end)
 	}

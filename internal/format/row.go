@@ -115,6 +115,22 @@ func (r *Row) PutJSON(b *decode.Binding, text []byte) error {
 	return nil
 }
 
+// PutMember is PutJSON for a member of a layout.
+func (r *Row) PutMember(b *decode.Binding, l *decode.Layout, member int) error {
+	r.matched = true
+	if err := r.MemberValue(b.Column, l, member); err != nil {
+		return r.Blame(b, err)
+	}
+	return nil
+}
+
+// PutPlain is PlainValues. The caller must put the member that it returns in another way, unless that is past the last.
+func (r *Row) PutPlain(columns []int, l *decode.Layout, from int) int {
+	next := r.PlainValues(columns, l, from)
+	r.matched = r.matched || next > from
+	return next
+}
+
 // TakesList reports whether a field goes to an Array of single values, which PutElement fills.
 func TakesList(b *decode.Binding) bool {
 	return b.Builder != nil && b.Builder.Type.Kind == column.Array && b.Builder.Type.Elems[0].Scalar()

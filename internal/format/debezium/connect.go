@@ -69,6 +69,11 @@ func (s *connectSchema) member(name string) *connectSchema {
 	return s.Values
 }
 
+// isPlain reports whether a single value means just what its JSON says.
+func (s *connectSchema) isPlain() bool {
+	return s.Type != "bytes" && s.logical.Meaning == datum.Plain && !s.logical.MayHaveAlias()
+}
+
 // columnType is the ClickHouse type that suits the schema.
 func (s *connectSchema) columnType() string {
 	if s == nil {

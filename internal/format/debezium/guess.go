@@ -72,7 +72,7 @@ func (j *jsonRow) guessField(field int) (*connectSchema, error) {
 		return nil, nil
 	}
 
-	schema, err := j.guess(j.values[field], by.typ, by.scale)
+	schema, err := j.guess(j.layout.Value(field), by.typ, by.scale)
 	if err != nil {
 		return nil, &decode.Error{Column: by.name, Err: err}
 	}
@@ -80,29 +80,36 @@ func (j *jsonRow) guessField(field int) (*connectSchema, error) {
 }
 
 // guess makes up the schema of a value from its column's type, as far as that is safe. It
-// returns nil for a value that is to be read as plain JSON.
+// returns nil for a value that is to be read as plain JSON. The schema is valid until the next guess.
 func (j *jsonRow) guess(value []byte, t *column.Type, scale *int) (*connectSchema, error) {
 	switch {
 	case len(value) == 0:
 	case value[0] == '{' && t.IsShape():
 		wkb := &connectSchema{Field: "wkb", Type: "bytes"}
 		return &connectSchema{Fields: []*connectSchema{wkb}, logical: datum.Logical{Meaning: datum.Geometry}}, nil
+	case t.Kind == column.Array && t.Elems[0].Kind.Textual() && scale == nil:
 	case t.Kind == column.Array:
 		return j.guessItems(value, t.Elems[0], scale)
 	case scale != nil:
-		return schemaMeaning(datum.Decimal, *scale), nil
+		return j.schemaMeaning(datum.Decimal, *scale), nil
 	case t.Kind.Numeric() && value[0] == '{':
-		return schemaMeaning(datum.ScaledDecimal, 0), nil
+		return j.schemaMeaning(datum.ScaledDecimal, 0), nil
 	case t.Kind.Numeric() && value[0] == '"' && !j.textDecimals:
 		if err := j.decodeBinary(value); err == nil && len(j.binary) > 0 {
 			return nil, errors.New("it looks like a binary decimal, and no schema has its scale; give the column a scale, or set debezium.decimals: text")
 		}
 	case t.Kind == column.Clock && value[0] == '"':
-		return textMeaning(datum.ClockText), nil
+		return j.textMeaning(datum.ClockText), nil
 	case t.Kind.Temporal():
 		return j.guessTime(value, t)
 	}
 	return nil, nil
+}
+
+// guessesShortcut reports whether guess can have a say on a value that the type's shortcut takes.
+// That of a numeric type takes no text.
+func guessesShortcut(t *column.Type, scale *int) bool {
+	return scale != nil || t.Kind.Temporal() || t.Kind == column.Clock
 }
 
 // guessItems judges an array by its first element that is not null.
@@ -126,11 +133,11 @@ func (j *jsonRow) guessItems(array []byte, item *column.Type, scale *int) (*conn
 func (j *jsonRow) guessTime(value []byte, t *column.Type) (*connectSchema, error) {
 	switch {
 	case value[0] == '{':
-		return schemaMeaning(datum.TimestampParts, 0), nil
+		return j.schemaMeaning(datum.TimestampParts, 0), nil
 	case bytes.HasSuffix(value, []byte(`Z"`)) && bytes.IndexByte(value, ':') < 0:
-		return textMeaning(datum.DateText), nil
+		return j.textMeaning(datum.DateText), nil
 	case bytes.HasPrefix(value, []byte(`"+`)) || bytes.HasPrefix(value, []byte(`"-`)):
-		return textMeaning(datum.ZonedText), nil // perhaps a year outside 0 to 9999
+		return j.textMeaning(datum.ZonedText), nil // perhaps a year outside 0 to 9999
 	case value[0] == '"':
 		return nil, nil
 	}
@@ -140,18 +147,18 @@ func (j *jsonRow) guessTime(value []byte, t *column.Type) (*connectSchema, error
 		return nil, nil
 	}
 	if !t.HasTimeRule() {
-		return guessUnit(n, t)
+		return j.guessUnit(n, t)
 	}
 
 	digits, hasUnit := t.UnitDigits()
 	if hasUnit && (j.interpreter.Zone != nil || datum.IsInfinite(n)) {
-		return localMeaning(datum.Timestamp, digits), nil
+		return j.localMeaning(datum.Timestamp, digits), nil
 	}
 	return nil, nil
 }
 
 // guessUnit finds the unit of a whole number that is meant for a date or time.
-func guessUnit(n int64, t *column.Type) (*connectSchema, error) {
+func (j *jsonRow) guessUnit(n int64, t *column.Type) (*connectSchema, error) {
 	const millisecondsPerDay, lastDay = 86_400_000, 2_932_896 // 9999-12-31
 	size := max(n, -n)
 
@@ -163,32 +170,38 @@ func guessUnit(n int64, t *column.Type) (*connectSchema, error) {
 
 	switch {
 	case datum.IsInfinite(n):
-		return localMeaning(datum.Timestamp, 9), nil
+		return j.localMeaning(datum.Timestamp, 9), nil
 	case t.Kind == column.Date && n >= math.MinInt32 && n <= math.MaxInt32 && (n == 0 || n%millisecondsPerDay != 0):
-		return localMeaning(datum.Days, 0), nil
+		return j.localMeaning(datum.Days, 0), nil
 	case datum.IsInfiniteDay(n):
-		return localMeaning(datum.Days, 0), nil
+		return j.localMeaning(datum.Days, 0), nil
 	case n != 0 && n >= -lastDay && n <= lastDay:
 		return nil, fmt.Errorf("%d could be days or milliseconds, and no schema says which; give the column the unit d or ms", n)
 	// Between these ranges lie both the year 9999 in one unit, and the 1970s in the next.
 	case size < 1e13:
-		return localMeaning(meaning, 3), nil
+		return j.localMeaning(meaning, 3), nil
 	case size > 2.6e14 && size < 1e16:
-		return localMeaning(meaning, 6), nil
+		return j.localMeaning(meaning, 6), nil
 	case size > 2.6e17:
-		return localMeaning(meaning, 9), nil
+		return j.localMeaning(meaning, 9), nil
 	}
 	return nil, fmt.Errorf("%d could be in more than one unit, and no schema says which; give the column a unit", n)
 }
 
-func schemaMeaning(m datum.Meaning, scale int) *connectSchema {
-	return &connectSchema{logical: datum.Logical{Meaning: m, Scale: scale}}
+func (j *jsonRow) schemaMeaning(m datum.Meaning, scale int) *connectSchema {
+	return j.makeUp("", datum.Logical{Meaning: m, Scale: scale})
 }
 
-func localMeaning(m datum.Meaning, scale int) *connectSchema {
-	return &connectSchema{logical: datum.Logical{Meaning: m, Scale: scale, Local: true}}
+func (j *jsonRow) localMeaning(m datum.Meaning, scale int) *connectSchema {
+	return j.makeUp("", datum.Logical{Meaning: m, Scale: scale, Local: true})
 }
 
-func textMeaning(m datum.Meaning) *connectSchema {
-	return &connectSchema{Type: "string", logical: datum.Logical{Meaning: m}}
+func (j *jsonRow) textMeaning(m datum.Meaning) *connectSchema {
+	return j.makeUp("string", datum.Logical{Meaning: m})
+}
+
+// makeUp reuses one schema, so that a guess allocates nothing.
+func (j *jsonRow) makeUp(typ string, logical datum.Logical) *connectSchema {
+	j.guessed.Type, j.guessed.logical = typ, logical
+	return &j.guessed
 }

@@ -2,7 +2,6 @@ package debezium
 
 import (
 	"bytes"
-	"slices"
 
 	"chsink/internal/decode"
 	"chsink/internal/format"
@@ -17,24 +16,23 @@ type Unframe func(*source.Message, registry.Part) ([]byte, error)
 
 // NewJSON reads events with or without their schema beside them.
 func NewJSON(cfg Options, unframe Unframe) *Reader {
-	events := func() *jsonEvents {
-		return &jsonEvents{
-			wrapper: newWrapper(unframe), isFlattened: cfg.Flattened, envelope: newJSONRow(cfg, false),
-			rows: [...]*jsonRow{before: newJSONRow(cfg, true), after: newJSONRow(cfg, true), origin: newJSONRow(cfg, false)},
-		}
-	}
-	return newReader(cfg, events(), events())
+	values := newJSONEvents(cfg, unframe)
+	values.nestRows()
+	return newReader(cfg, values, newJSONEvents(cfg, unframe))
 }
 
 // wrapper takes Kafka Connect's payloads and their schemas apart.
 type wrapper struct {
 	unframe Unframe
 	schemas map[string]*connectSchema // by their text
-	walker  decode.Walker
+	// outermost has the members of the last message, which are those of its payload unless it is wrapped.
+	outermost *decode.Layout
 }
 
 func newWrapper(unframe Unframe) wrapper {
-	return wrapper{unframe: unframe, schemas: map[string]*connectSchema{}}
+	outermost := decode.NewLayout()
+	outermost.ExpectRepeats("schema")
+	return wrapper{unframe: unframe, schemas: map[string]*connectSchema{}, outermost: outermost}
 }
 
 // unwrapped is a payload. One that had no wrapper is all of its message.
@@ -44,33 +42,24 @@ type unwrapped struct {
 	hadWrapper bool
 }
 
-func (w *wrapper) unwrap(m *source.Message, part registry.Part, visit func(name, value []byte) error) (unwrapped, error) {
+func (w *wrapper) unwrap(m *source.Message, part registry.Part) (unwrapped, error) {
 	message, err := w.unframe(m, part)
 	if err != nil {
 		return unwrapped{}, err
 	}
-	return w.unwrapText(message, visit)
+	return w.unwrapText(message)
 }
 
-// unwrapText offers visit the outermost members, which spares a message that is not wrapped a second pass.
-func (w *wrapper) unwrapText(message []byte, visit func(name, value []byte) error) (unwrapped, error) {
+func (w *wrapper) unwrapText(message []byte) (unwrapped, error) {
 	message = bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\ufeff")))
-
-	var schemaText, payload []byte
-	count := 0
-	err := w.walker.Members(message, func(name, value []byte) error {
-		count++
-		switch string(name) {
-		case "schema":
-			schemaText = value
-		case "payload":
-			payload = value
-		}
-		return visit(name, value)
-	})
-	isWrapped := count == 2 && schemaText != nil && payload != nil && (schemaText[0] == '{' || schemaText[0] == 'n')
-	if err != nil || !isWrapped {
+	if err := w.outermost.Split(message); err != nil || w.outermost.Len() != 2 {
 		return unwrapped{payload: message}, err
+	}
+
+	schemaText, payload := w.outermost.Named("schema"), w.outermost.Named("payload")
+	isWrapped := schemaText != nil && payload != nil && (schemaText[0] == '{' || schemaText[0] == 'n')
+	if !isWrapped {
+		return unwrapped{payload: message}, nil
 	}
 
 	schema, err := w.schemaOf(schemaText)
@@ -93,51 +82,93 @@ func (w *wrapper) schemaOf(text []byte) (*connectSchema, error) {
 	return schema, nil
 }
 
-func ignoreMember(_, _ []byte) error { return nil }
-
 // jsonEvents reads events in JSON.
 type jsonEvents struct {
 	wrapper
 	isFlattened bool
+	walker      decode.Walker
 
 	current unwrapped
-	op      byte
+	// payload has the members of an event that is wrapped.
+	payload *decode.Layout
 	// parts has the text of each, or nil.
 	parts    [origin + 1][]byte
 	rows     [origin + 1]*jsonRow
 	envelope *jsonRow
+	// hasRowAfter says that the row in after is the current event's. MongoDB has a document there.
+	hasRowAfter bool
+}
+
+func newJSONEvents(cfg Options, unframe Unframe) *jsonEvents {
+	return &jsonEvents{
+		wrapper: newWrapper(unframe), isFlattened: cfg.Flattened, payload: decode.NewLayout(), envelope: newJSONRow(cfg, false),
+		rows: [...]*jsonRow{before: newJSONRow(cfg, true), after: newJSONRow(cfg, true), origin: newJSONRow(cfg, false)},
+	}
+}
+
+// nestRows has the pass over a message find the values of its rows too. That is not for keys, as
+// one of those must outlast the reading of another.
+func (j *jsonEvents) nestRows() {
+	if j.isFlattened {
+		j.outermost.Nest("payload", j.rows[after].layout)
+		return
+	}
+
+	j.outermost.Nest("payload", j.payload)
+	for which, row := range j.rows {
+		j.outermost.Nest(part(which).memberName(), row.layout)
+		j.payload.Nest(part(which).memberName(), row.layout)
+	}
+}
+
+func (p part) memberName() string {
+	return [...]string{before: "before", after: "after", origin: "source"}[p]
 }
 
 func (j *jsonEvents) open(m *source.Message) (op byte, err error) {
-	j.op = 0
 	clear(j.parts[:])
-	j.current, err = j.unwrap(m, registry.Value, j.noteMember)
-	if err == nil && j.current.hadWrapper && j.current.payload[0] != 'n' && !j.isFlattened {
-		err = j.walker.Members(j.current.payload, j.noteMember)
+	j.hasRowAfter = false
+	j.current, err = j.unwrap(m, registry.Value)
+
+	switch {
+	case err != nil:
+		return 0, err
+	case !j.current.hadWrapper:
+		return j.findParts(j.outermost), nil
+	case j.current.payload[0] == 'n' || j.isFlattened:
+		return 0, nil
 	}
-	return j.op, err
+
+	if err := j.payload.Split(j.current.payload); err != nil {
+		return 0, err
+	}
+	return j.findParts(j.payload), nil
 }
 
-func (j *jsonEvents) noteMember(name, value []byte) error {
-	switch string(name) {
-	case "before":
-		j.parts[before] = value
-	case "after":
-		j.parts[after] = value
-	case "source":
-		j.parts[origin] = value
-	case "op":
-		if len(value) == len(`"c"`) {
-			j.op = value[1]
+// findParts notes the parts of an envelope, and returns its op or 0.
+func (j *jsonEvents) findParts(envelope *decode.Layout) (op byte) {
+	for i, name := range envelope.Names().List {
+		switch value := envelope.Value(i); name {
+		case "before":
+			j.parts[before] = value
+		case "after":
+			j.parts[after] = value
+		case "source":
+			j.parts[origin] = value
+		case "op":
+			if len(value) == len(`"c"`) {
+				op = value[1]
+			}
 		}
 	}
-	return nil
+	return op
 }
 
 func (j *jsonEvents) part(which part) (record format.Record, document []byte, err error) {
 	row, text := j.rows[which], j.parts[which]
 	switch {
 	case j.isFlattened && which == after:
+		j.hasRowAfter = true
 		return row, nil, row.open(j.current.payload, j.current.schema)
 	case j.isFlattened || len(text) == 0:
 		return nil, nil, nil
@@ -145,8 +176,8 @@ func (j *jsonEvents) part(which part) (record format.Record, document []byte, er
 		return nil, j.walker.Text(text), nil
 	}
 
-	name := [...]string{before: "before", after: "after", origin: "source"}[which]
-	return row, nil, row.open(text, j.current.schema.member(name))
+	j.hasRowAfter = j.hasRowAfter || which == after
+	return row, nil, row.open(text, j.current.schema.member(which.memberName()))
 }
 
 func (j *jsonEvents) whole() (format.Record, error) {
@@ -157,12 +188,20 @@ func (j *jsonEvents) whole() (format.Record, error) {
 }
 
 func (j *jsonEvents) mayLack(_ *source.Message, p *Placeholder) bool {
-	isDocument := !j.isFlattened && j.parts[after][0] != '{'
-	return !isDocument && slices.ContainsFunc(j.rows[after].values, p.mayBeInJSON)
+	if !j.hasRowAfter {
+		return false
+	}
+
+	for _, value := range j.rows[after].layout.Values {
+		if p.mayBeInJSON(value) {
+			return true
+		}
+	}
+	return false
 }
 
 func (j *jsonEvents) key(m *source.Message) (format.Record, error) {
-	key, err := j.unwrap(m, registry.Key, ignoreMember)
+	key, err := j.unwrap(m, registry.Key)
 	if err != nil {
 		return nil, err
 	}
@@ -170,11 +209,11 @@ func (j *jsonEvents) key(m *source.Message) (format.Record, error) {
 }
 
 func (j *jsonEvents) keyLike(m *source.Message, text []byte) (format.Record, error) {
-	own, err := j.unwrap(m, registry.Key, ignoreMember)
+	own, err := j.unwrap(m, registry.Key)
 	if err != nil {
 		return nil, err
 	}
-	other, err := j.unwrapText(text, ignoreMember)
+	other, err := j.unwrapText(text)
 	if err != nil {
 		return nil, err
 	}

@@ -18,12 +18,16 @@ type jsonRow struct {
 	// guesses says that values without a schema are taken to be encoded as Debezium does.
 	guesses bool
 	guides  guides
+	guessed connectSchema
 	walker  decode.Walker
+	layout  *decode.Layout
 
 	schema  *connectSchema // of the row, or nil
 	names   *datum.Names
 	members []*connectSchema // for each name
-	values  [][]byte
+	// shortcuts has for each name the column of shortcutsTo whose shortcut its value may take, or NoShortcut.
+	shortcuts   []int
+	shortcutsTo *format.Row
 
 	scalar datum.Scalar
 	// alias is that of the value which convert has last been given.
@@ -36,6 +40,7 @@ func newJSONRow(cfg Options, guesses bool) *jsonRow {
 	return &jsonRow{
 		textDecimals: cfg.Decimals == "text",
 		guesses:      guesses,
+		layout:       decode.NewLayout(),
 		names:        &datum.Names{},
 		interpreter:  datum.Interpreter{Zone: cfg.Zone()},
 	}
@@ -44,21 +49,11 @@ func newJSONRow(cfg Options, guesses bool) *jsonRow {
 // open makes an object the current row. If its names are those of the last row, it keeps
 // that list, and so its bindings.
 func (j *jsonRow) open(object []byte, schema *connectSchema) error {
-	known, fresh := j.names.List, schema != j.schema
-	j.values = j.values[:0]
-	err := j.walker.Members(object, func(name, value []byte) error {
-		if at := len(j.values); at >= len(known) || known[at] != string(name) {
-			known = append(known[:at:at], string(name))
-			fresh = true
-		}
-		j.values = append(j.values, value)
-		return nil
-	})
-
-	if fresh || len(known) != len(j.values) {
-		j.schema = schema
-		j.names = &datum.Names{List: known[:len(j.values)]}
-		j.members = nil
+	err := j.layout.Split(object)
+	if j.names != j.layout.Names() || j.schema != schema {
+		j.names, j.schema = j.layout.Names(), schema
+		j.shortcutsTo = nil
+		j.members = j.members[:0]
 		for _, name := range j.names.List {
 			j.members = append(j.members, schema.member(name))
 		}
@@ -68,52 +63,84 @@ func (j *jsonRow) open(object []byte, schema *connectSchema) error {
 
 func (j *jsonRow) Fill(row *format.Row) error {
 	bindings := row.Bindings(j.names)
-	for i, value := range j.values {
-		b, schema := &bindings[i], j.members[i]
-		if row.Skips(b) {
+	if j.shortcutsTo != row {
+		j.findShortcuts(row, bindings)
+	}
+
+	for i := 0; ; i++ {
+		i = row.PutPlain(j.shortcuts, j.layout, i)
+		if i == len(bindings) {
+			return nil
+		}
+		if row.Skips(&bindings[i]) {
 			continue
 		}
-
-		var err error
-		if schema == nil && b.Builder != nil && j.guesses {
-			if schema, err = j.guess(value, b.Builder.Type, row.Plan().Columns[b.Column].Scale); err != nil {
-				return row.Blame(b, err)
-			}
-		} else if schema == nil {
-			if schema, err = j.guessField(i); err != nil {
-				return err
-			}
+		if err := j.fillField(row, &bindings[i], i); err != nil {
+			return err
 		}
+	}
+}
 
-		converted, err := j.convert(value, schema)
-		if err == nil && !converted {
-			converted = j.readPlain(value)
-		}
+// findShortcuts finds the fields in which neither a schema nor a guess changes what their column's shortcut takes.
+func (j *jsonRow) findShortcuts(row *format.Row, bindings []decode.Binding) {
+	j.shortcutsTo = row
+	j.shortcuts = j.shortcuts[:0]
+	for i, schema := range j.members {
+		b, isPlain := &bindings[i], false
 		switch {
-		case err != nil:
-		case j.alias.Use != datum.NoAlias:
-			row.Member(b).AddAliased(&j.scalar, j.alias)
-		case converted:
-			if err := row.Put(b, &j.scalar); err != nil {
-				return err
-			}
-		case b.Builder != nil && (schema == nil || value[0] != '[' && value[0] != '{'):
-			if err := row.PutJSON(b, value); err != nil {
-				return err
-			}
+		case b.Builder == nil || !b.Builder.Type.Scalar():
+		case schema != nil:
+			isPlain = schema.isPlain()
 		default:
-			err = j.appendValue(row.Member(b), value, schema)
+			isPlain = !j.guesses || !guessesShortcut(b.Builder.Type, row.Plan().Columns[b.Column].Scale)
 		}
-		if err != nil {
-			return fmt.Errorf("field %s: %w", b.Name, err)
+
+		j.shortcuts = append(j.shortcuts, decode.NoShortcut)
+		if isPlain {
+			j.shortcuts[i] = b.Column
 		}
+	}
+}
+
+// fillField gives a row any value.
+func (j *jsonRow) fillField(row *format.Row, b *decode.Binding, i int) (err error) {
+	value, schema := j.layout.Value(i), j.members[i]
+	if schema == nil && b.Builder != nil && j.guesses {
+		if schema, err = j.guess(value, b.Builder.Type, row.Plan().Columns[b.Column].Scale); err != nil {
+			return row.Blame(b, err)
+		}
+	} else if schema == nil {
+		if schema, err = j.guessField(i); err != nil {
+			return err
+		}
+	}
+
+	converted, err := j.convert(value, schema)
+	isNested := value[0] == '[' || value[0] == '{'
+	switch {
+	case err != nil:
+	case j.alias.Use != datum.NoAlias:
+		row.Member(b).AddAliased(&j.scalar, j.alias)
+	case converted:
+		return row.Put(b, &j.scalar)
+	case b.Builder != nil && b.Builder.Type.Scalar() && !isNested:
+		return row.PutMember(b, j.layout, i)
+	case j.readPlain(value):
+		return row.Put(b, &j.scalar)
+	case b.Builder != nil && (schema == nil || !isNested):
+		return row.PutMember(b, j.layout, i)
+	default:
+		err = j.appendValue(row.Member(b), value, schema)
+	}
+	if err != nil {
+		return fmt.Errorf("field %s: %w", b.Name, err)
 	}
 	return nil
 }
 
 func (j *jsonRow) Append(tree *datum.Tree) (datum.Node, error) {
 	row := tree.OpenRecord(j.names)
-	for i, value := range j.values {
+	for i, value := range j.layout.Values {
 		schema, err := j.guessField(i)
 		if err != nil {
 			return datum.None, err

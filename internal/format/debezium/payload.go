@@ -17,12 +17,14 @@ type Payloads struct {
 
 // NewPayloads makes a reader.
 func NewPayloads(unframe Unframe) *Payloads {
-	return &Payloads{wrapper: newWrapper(unframe), row: newJSONRow(Options{}, false)}
+	p := &Payloads{wrapper: newWrapper(unframe), row: newJSONRow(Options{}, false)}
+	p.outermost.Nest("payload", p.row.layout)
+	return p
 }
 
 // Each visits the payload, unless that is null. A message without an envelope is its own payload.
 func (p *Payloads) Each(m *source.Message, visit func(format.Record) error) error {
-	own, err := p.unwrap(m, registry.Value, ignoreMember)
+	own, err := p.unwrap(m, registry.Value)
 	switch {
 	case err != nil || own.payload[0] == 'n':
 		return err

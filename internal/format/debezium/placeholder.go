@@ -68,22 +68,48 @@ func nameUUID(name []byte) []byte {
 
 // mayBeInJSON is a quick look at one value. It is true for all that Is would find.
 func (p *Placeholder) mayBeInJSON(value []byte) bool {
+	isLongEnough := len(value) >= min(len(p.bytes)+len(`""`), len(`"00000000-0000-0000-0000-000000000000"`))
+	return isLongEnough && p.mayBeInLongJSON(value)
+}
+
+// mayBeInLongJSON is the part of mayBeInJSON that is not inlined.
+func (p *Placeholder) mayBeInLongJSON(value []byte) bool {
 	const mostTimesLonger = 32 // for escapes and for white space
-	if len(value) < min(p.shortest, len(`"00000000-0000-0000-0000-000000000000"`)) || len(value) > mostTimesLonger*p.shortest+100 {
+	if len(value) > mostTimesLonger*p.shortest+100 {
 		return false
 	}
 
-	inner := bytes.TrimLeft(value, "[{ \t\r\n")
+	inner := value
+	if value[0] != '"' {
+		inner = bytes.TrimLeft(value, "[{ \t\r\n")
+	}
 	if inner[0] != '"' {
 		return value[0] == '[' && bytes.HasPrefix(inner, p.firstNumber)
 	}
 	if value[0] == '{' || inner[1] == '\\' || inner[1] == '{' {
 		return true
 	}
-	startsLike := func(form []byte) bool {
-		return inner[1] == form[0] && (len(form) == 1 || inner[2] == form[1] || inner[2] == '\\')
+
+	for _, form := range p.texts {
+		if inner[1] == form[0] && mayStartWith(inner[1:], form) {
+			return true
+		}
 	}
-	return slices.ContainsFunc(p.texts, startsLike)
+	return false
+}
+
+// mayStartWith compares the start of a JSON string's content with that of a text, up to the first escape.
+func mayStartWith(content, text []byte) bool {
+	const enough = 8 // to tell a random UUID from the placeholder's
+	for i := range min(len(content), len(text), enough) {
+		if content[i] == '\\' {
+			return true
+		}
+		if content[i] != text[i] {
+			return false
+		}
+	}
+	return true
 }
 
 // Is reports whether a value is the placeholder.

@@ -22,6 +22,8 @@ func (l *lab) inFormat(format string) workload {
 
 const avroKeys, protobufKeys = "format: avro, schema_file: log.avsc", "format: protobuf, schema_file: log.proto"
 
+const addChangeColumns = "ADD COLUMN _version UInt64, ADD COLUMN _deleted UInt8"
+
 func (l *lab) formats(ctx context.Context) error {
 	if err := l.writeSchemas(); err != nil {
 		return err
@@ -39,7 +41,7 @@ func (l *lab) formats(ctx context.Context) error {
 		{"TSV", l.inFormat("tsv"), logsEngine, with("format: tsv")},
 		{"Raw", raw, logsEngine, with("format: raw, columns: [{name: message, meta: value}]")},
 		{"Debezium, JSON without its schema", l.inFormat("debezium"), logsEngine, func(ctx context.Context, w workload) (usage, error) {
-			if err := l.exec(ctx, "ALTER TABLE logs ADD COLUMN _version UInt64, ADD COLUMN _deleted UInt8"); err != nil {
+			if err := l.exec(ctx, "ALTER TABLE logs "+addChangeColumns); err != nil {
 				return usage{}, err
 			}
 			return with("envelope: debezium")(ctx, w)

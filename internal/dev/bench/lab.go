@@ -167,8 +167,10 @@ func (l *lab) exec(ctx context.Context, statements ...string) error {
 	return nil
 }
 
-func (l *lab) count(ctx context.Context) (int, error) {
-	out, err := l.clickhouse.Query(ctx, "SELECT count() FROM logs")
+func (l *lab) count(ctx context.Context) (int, error) { return l.countIn(ctx, "logs") }
+
+func (l *lab) countIn(ctx context.Context, table string) (int, error) {
+	out, err := l.clickhouse.Query(ctx, "SELECT count() FROM "+table)
 	if err != nil {
 		return 0, err
 	}

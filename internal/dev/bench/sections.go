@@ -162,10 +162,11 @@ func (l *lab) profile(ctx context.Context) error {
 	w := l.standard()
 	config, err := l.configure(w, sinkSetup{mappings: []string{
 		"{topics: [logs, shuffled], table: logs}", "{topic: avro, table: logs, " + avroKeys + "}", "{topic: protobuf, table: logs, " + protobufKeys + "}",
-		"{topic: csv, table: logs, format: csv}", "{" + spans.keys() + "}",
+		"{topic: csv, table: logs, format: csv}", "{topic: debezium, table: changes, envelope: debezium}", "{" + spans.keys() + "}",
 	}})
 	if err := errors.Join(err, l.writeSchemas(), l.fill(ctx, w), l.fill(ctx, l.shuffled()), l.fill(ctx, l.inFormat("avro")), l.fill(ctx, l.inFormat("protobuf")),
-		l.fill(ctx, l.inFormat("csv")), l.newTable(ctx, "logs", w.shape, logsEngine)); err != nil {
+		l.fill(ctx, l.inFormat("csv")), l.fill(ctx, l.inFormat("debezium")), l.newTable(ctx, "logs", w.shape, logsEngine),
+		l.newTable(ctx, "changes", w.shape, logsEngine), l.exec(ctx, "ALTER TABLE changes "+addChangeColumns)); err != nil {
 		return err
 	}
 
@@ -173,10 +174,11 @@ func (l *lab) profile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = await(ctx, p, 5*w.messages+spans.otlpRecords(), func(ctx context.Context) (int, error) {
+	_, err = await(ctx, p, 6*w.messages+spans.otlpRecords(), func(ctx context.Context) (int, error) {
 		logRows, logsErr := l.count(ctx)
+		changeRows, changesErr := l.countIn(ctx, "changes")
 		spanRows, spansErr := spans.stored(ctx)
-		return logRows + spanRows, errors.Join(logsErr, spansErr)
+		return logRows + changeRows + spanRows, errors.Join(logsErr, changesErr, spansErr)
 	})
 	if err := errors.Join(err, new(usage).finish(p)); err != nil {
 		return err

@@ -184,6 +184,7 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 		}
 
 		column.Inferred = comment == table.InferredMark+column.Type
+		column.SourceDefault = comment == table.SourceDefaultMark && column.Kind == "DEFAULT"
 		t.Columns = append(t.Columns, column)
 		version ^= hash
 		return nil

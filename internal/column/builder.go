@@ -43,6 +43,8 @@ type Builder struct {
 	// length in front, so Truncate walks from here rather than from row 0.
 	markRow, markAt int
 	timeText        []byte // the text of a time, while Instant appends it
+	// nullEnd is one more than the last row for which an Exact type has dropped a NULL, or 0.
+	nullEnd int
 	// streams is kept for its memory, by the first of the builders that are frozen together.
 	streams [][]byte
 }
@@ -98,7 +100,7 @@ func (b *Builder) Size() int {
 
 // Reset empties the builder and keeps its memory.
 func (b *Builder) Reset() {
-	b.rows = 0
+	b.rows, b.nullEnd = 0, 0
 	b.markRow, b.markAt = 0, 0
 	b.data = b.data[:0]
 	b.nulls = b.nulls[:0]
@@ -114,6 +116,7 @@ func (b *Builder) Reset() {
 
 // Truncate drops every value from row n on, and any half-built one.
 func (b *Builder) Truncate(n int) {
+	b.nullEnd = 0
 	if b.dict != nil {
 		b.dict.indexes = b.dict.indexes[:n]
 		b.rows = n
@@ -198,6 +201,8 @@ func (b *Builder) finishWrapped(start int) {
 func (b *Builder) Null() {
 	if b.Type.HoldsNull() {
 		b.Default()
+	} else if b.Type.time.Exact {
+		b.nullEnd = b.rows + 1
 	}
 }
 

@@ -25,6 +25,9 @@ func (b *Builder) putClockText(s []byte) error {
 	if len(w.cutFraction(rest[6:])) > 0 {
 		return b.refuse(s, "has more than a time of day, which is all that %s holds", b.Type)
 	}
+	if b.Type.time.Exact && w.nanos%Pow10(9-b.Type.scale) != 0 {
+		return b.refuseFraction(s)
+	}
 
 	hour, _ := wholeNumber(hours)
 	ticks := (hour*3600+int64(minute*60+second))*Pow10(b.Type.scale) + w.nanos/Pow10(9-b.Type.scale)
@@ -52,6 +55,9 @@ func (b *Builder) putClockNumber(s []byte) error {
 	ticks, fits := n.floor(t.scale - digits)
 	if !fits || ticks >= (longestClock+1)*Pow10(t.scale) {
 		return b.refuse(s, "is out of range for %s (999 hours); if it is not in seconds, give the column a unit", t)
+	}
+	if t.time.Exact && n.scale(t.scale-digits).inexact {
+		return b.refuseFraction(s)
 	}
 	if negative {
 		ticks = -ticks

@@ -54,6 +54,9 @@ func (t *Type) losesTime(second, nanos int64) bool {
 }
 
 func (b *Builder) refuseLoss(s []byte) error {
+	if b.Type.time.Exact { // the reason of a change stream's dead letter gets its remedy later
+		return b.refuse(s, "is not of the kind of %s, which was inferred from earlier values", b.Type)
+	}
 	return b.refuse(s, "is not of the kind of %s, which was inferred from earlier values; alter the column, or set schema.on_conflict: widen", b.Type)
 }
 

@@ -90,6 +90,9 @@ func (b *Builder) putDecimal(s []byte) error {
 	}
 
 	v := n.scale(b.Type.scale)
+	if v.inexact && b.Type.time.Exact {
+		return b.refuse(s, "has more digits after the point than %s holds", b.Type)
+	}
 	if v.inexact && b.Type.time.ExactDecimals {
 		return b.refuse(s, "has more digits than %s, and with schema.on_conflict: widen none are rounded", b.Type)
 	}
@@ -158,6 +161,9 @@ func (b *Builder) putFloat(s []byte) error {
 	}
 	if err != nil {
 		return b.refuse(s, "is out of range for %s", t)
+	}
+	if t.time.Exact && t.changesFloat(s, &n, v) {
+		return b.refuse(s, "has more digits than %s holds", t)
 	}
 
 	if t.size == 8 {

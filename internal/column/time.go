@@ -68,6 +68,9 @@ func (b *Builder) Instant(at time.Time) error {
 		if b.Type.time.Inferred && b.Type.losesTime(at.Unix()%secondsPerDay, int64(at.Nanosecond())) {
 			return b.refuseLoss(at.AppendFormat(nil, time.RFC3339Nano))
 		}
+		if b.Type.time.Exact && b.Type.cutsFraction(at.Unix(), int64(at.Nanosecond())) {
+			return b.refuseFraction(at.UTC().AppendFormat(nil, time.RFC3339Nano))
+		}
 		if !b.putInstant(at.Unix(), int64(at.Nanosecond())) {
 			return b.putFar(at.AppendFormat(nil, time.RFC3339Nano), at.Unix() < 0)
 		}
@@ -141,6 +144,9 @@ func (b *Builder) putTimeNumber(s []byte) error {
 	if isUnusual := seconds < day1900*secondsPerDay || seconds >= (day2299+1)*secondsPerDay; unit == "" && isUnusual && seconds >= t.low && seconds <= t.high {
 		return b.refuse(s, "is outside the years 1900 to 2299 if its unit is what its size suggests; give the column a unit")
 	}
+	if t.time.Exact && t.Kind == DateTime && seconds >= t.low && seconds <= t.high && n.scale(t.scale-unit.digits(&n)).inexact {
+		return b.refuseFraction(s)
+	}
 	if !b.putInstant(seconds, nanos) {
 		return b.putFar(s, n.negative)
 	}
@@ -189,6 +195,9 @@ func (b *Builder) putWallTime(s []byte, w wallTime) error {
 		seconds, err := w.unix(b.Type.time.Zone)
 		if err != nil {
 			return b.refuse(s, "%v", err)
+		}
+		if b.Type.time.Exact && b.Type.cutsFraction(seconds, w.nanos) {
+			return b.refuseFraction(s)
 		}
 		ok = b.putInstant(seconds, w.nanos)
 	}

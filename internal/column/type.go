@@ -51,6 +51,8 @@ type TimeOptions struct {
 	Inferred bool
 	// ExactDecimals has a Decimal refuse the digits that it would round.
 	ExactDecimals bool
+	// Exact has any type refuse what it would round or cut, and note a NULL that it cannot hold. A Date still takes a time's day.
+	Exact bool
 }
 
 // Scalar reports whether the type holds one plain value.

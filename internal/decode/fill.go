@@ -164,6 +164,9 @@ func (l *ledger) complete(b *column.Builder, row int) error {
 	if b.Rows() > row {
 		return nil
 	}
+	if b.DroppedNull(row) && b.Type.Scalar() && l.partial != nil && !*l.partial {
+		return errNull(b.Type)
+	}
 	if l.strict && !b.Type.HoldsNull() {
 		return errNoValue(b.Type)
 	}

@@ -12,6 +12,8 @@ type ledger struct {
 	allowed int
 	// strict says that no type's zero may stand for a missing value.
 	strict bool
+	// partial points at Rows.Partial. It is nil outside a change stream.
+	partial *bool
 
 	// sampling says that the names of the current message's unknown fields are wanted.
 	sampling bool

@@ -33,6 +33,8 @@ type Plan struct {
 	metas     []int    // the columns that take metadata or a constant
 	required  []int    // the columns that must have a value in each row
 	flagged   []int    // the columns that have a Flag
+
+	nullChecks []int // the columns of a change stream that must not drop a NULL
 }
 
 // Column is a column that can be inserted.
@@ -73,6 +75,8 @@ type Options struct {
 	FarTimes    column.FarTimes
 	// Widens says that a column is altered for a value that it refuses.
 	Widens bool
+	// Changes says that the table copies a database's, so a value that a column would round, or a NULL that it would turn into zero, is refused.
+	Changes bool
 	// Growing says that columns will be added for new fields.
 	Growing bool
 	// Weights has an entry for each shard.
@@ -108,6 +112,7 @@ func Compile(t *table.Table, options Options) (*Plan, error) {
 		return nil, err
 	}
 	p.groupNested()
+	p.findNullChecks()
 
 	collectorErr := p.findCollector()
 	sharderErr := p.setSharder(options.Weights, options.ShardBy)
@@ -210,7 +215,7 @@ func (p *Plan) addColumn(c table.Column, zone *time.Location) error {
 	isInferred := c.Inferred && rule.Unit == "" && rule.Layout == "" && rule.Scale == nil && rule.TakesField()
 	typ, err := column.Parse(c.Type, column.TimeOptions{
 		Zone: zone, Unit: rule.Unit, Layout: rule.Layout, Far: p.options.FarTimes, Years: p.Table.AllYears, Inferred: isInferred,
-		ExactDecimals: p.options.Widens,
+		ExactDecimals: p.options.Widens, Exact: p.copiesSource(rule),
 	})
 	if err != nil && c.Kind == "DEFAULT" && rule.Name == "" {
 		return nil // the server fills it

@@ -17,7 +17,7 @@ type Rows struct {
 	Discover func(Leftover) (taken bool, err error)
 	// FramedKey, if set, adds a key that names its schema to a tree. For any other it returns None, and the key's text.
 	FramedKey func(*source.Message, *datum.Tree) (_ datum.Node, text []byte, err error)
-	// Partial says that the current message has only some of its fields by design, so strict does not ask for the others.
+	// Partial says that the current message has only some of its fields by design, so strict does not ask for the others, and a NULL is not refused.
 	Partial bool
 	// Index is for MetaIndex. The caller of EndRecord sets it to the record's place in its message.
 	Index int
@@ -57,6 +57,9 @@ func NewRowsOn(p *Plan, tree *datum.Tree) *Rows {
 	r.fill = filler{ledger: &r.ledger, tree: tree}
 	r.json = reader{ledger: &r.ledger, fill: &r.fill}
 	r.follower = follower{filler: &r.fill}
+	if p.options.Changes {
+		r.ledger.partial = &r.Partial
+	}
 
 	r.columns = make([]rowColumn, len(p.Columns))
 	for i := range r.columns {
@@ -175,6 +178,11 @@ func (r *Rows) EndRow() error {
 	}
 	r.changes.nested = r.changes.nested[:0]
 
+	if len(p.nullChecks) > 0 && !r.Partial {
+		if err := r.checkNulls(); err != nil {
+			return err
+		}
+	}
 	for _, i := range p.required {
 		if !r.columns[i].has(r.count) && !r.Partial {
 			return &Error{p.Columns[i].Name, errNoValue(p.Schema.Types[i])}

@@ -43,7 +43,12 @@ type Column struct {
 	Expression string
 	// Inferred says that sink has chosen the type from values, and nobody has changed it or its comment since.
 	Inferred bool
+	// SourceDefault says that the DEFAULT is that of a change stream's source. It is for rows that lack the field, and never stands for a NULL.
+	SourceDefault bool
 }
+
+// SourceDefaultMark is the comment of a column with a SourceDefault. It is a stored format, of version 1.
+const SourceDefaultMark = "chsink:1: default of the source"
 
 // InferredMark starts the comment of an Inferred column, and its type follows. It is a stored format, of version 1.
 const InferredMark = "chsink:1: inferred as "
@@ -92,6 +97,8 @@ func (c Column) SQL() string {
 	text := strings.TrimSpace(Identifier(c.Name) + " " + c.Type + " " + c.Kind + " " + c.Expression)
 	if c.Inferred {
 		text += " COMMENT " + Literal(InferredMark+c.Type)
+	} else if c.SourceDefault {
+		text += " COMMENT " + Literal(SourceDefaultMark)
 	}
 	return text
 }

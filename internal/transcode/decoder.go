@@ -196,6 +196,9 @@ func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
 // offerWidening notes the wider types that would take a refused message, and returns the reason of its dead letter.
 // That is never written if the columns are widened, as the content is then made again.
 func (d *Decoder) offerWidening(m *source.Message, cause error, content *Content) error {
+	if d.plans.transcoder.options.Debezium != nil {
+		return d.followSchema(m, cause, content)
+	}
 	if !d.plans.transcoder.options.Growth.Widen {
 		return cause
 	}

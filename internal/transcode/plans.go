@@ -89,7 +89,7 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 		Rules: rules, MaxMessageBytes: t.options.MaxMessageBytes, Unknown: t.options.Unknown,
 		Growing: definition.Missing || t.options.Growth.AddColumns, Weights: weights, ShardBy: t.options.ShardBy,
 		Unnest: t.options.Unnest, Excludes: len(t.options.Exclude) > 0, Strict: t.options.Strict, FarTimes: t.options.FarTimes, Underscores: t.format.Underscores,
-		Widens: t.options.Growth.Widen,
+		Widens: t.options.Growth.Widen, Changes: t.options.Debezium != nil,
 	}
 	if t.signal != nil {
 		options.Outline, options.Growing = t.signal.Outline, false

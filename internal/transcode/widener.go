@@ -15,6 +15,8 @@ import (
 // maxTrials bounds the decoders that a widener keeps, and maxWidenings the columns that one message can widen.
 const maxTrials, maxWidenings = 24, 16
 
+var errTooManyWidenings = fmt.Errorf("one message widens at most %d columns, and this needs more", maxWidenings)
+
 // Widening is a column that needs a wider type.
 type Widening struct {
 	// Target is the table's index among the targets.
@@ -78,7 +80,7 @@ func (w *widener) find(m *source.Message, first conflict) ([]Widening, error) {
 func (w *widener) widest(m *source.Message, next conflict) (found []Widening, refusal error) {
 	for next != (conflict{}) {
 		if len(found) == maxWidenings {
-			return nil, fmt.Errorf("one message widens at most %d columns, and this needs more", maxWidenings)
+			return nil, errTooManyWidenings
 		}
 		if refusal := w.plans.barred[next.column]; refusal != nil {
 			return nil, refusal
@@ -117,6 +119,8 @@ func (w *widener) candidates(c conflict) (all []Widening) {
 type trialOutcome struct {
 	passes   bool
 	conflict conflict
+	// isNull says that the column of a change stream has refused a NULL.
+	isNull bool
 }
 
 func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
@@ -126,7 +130,7 @@ func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
 	}
 
 	err = trial.readSafely(m)
-	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err)}
+	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err), isNull: errors.Is(err, decode.ErrNull)}
 	for _, row := range trial.tables {
 		row.Rollback()
 	}

@@ -9,6 +9,7 @@ import (
 
 	"chsink/internal/column"
 	"chsink/internal/decode"
+	"chsink/internal/format"
 	"chsink/internal/table"
 )
 
@@ -37,6 +38,9 @@ type field struct {
 	// size is that of all values, and largest the longest array or object among them.
 	size    int
 	largest []byte
+	// origin is nil outside a change stream, and spellings is then not kept.
+	origin    *format.Field
+	spellings spellings
 }
 
 // Len is the number of fields.
@@ -94,6 +98,9 @@ func (c *Columns) Observe(name string, value []byte) {
 	f := c.field(name)
 	f.observe(value, 0)
 	f.count++
+	if f.origin != nil && f.declared == "" && f.spellings&notBase64 == 0 {
+		f.spellings |= spellingsOf(value)
+	}
 	f.size += len(value)
 	if len(value) > len(f.largest) && (value[0] == '[' || value[0] == '{') {
 		f.largest = value
@@ -116,7 +123,12 @@ func (c *Columns) Merge(other *Columns, most int) {
 				c.Separate(other.byName[strings.ToLower(theirs.name)].name, theirs.name)
 			}
 			c.Declare(theirs.name, theirs.declared)
-			c.field(theirs.name).merge(&theirs.shape)
+
+			own := c.field(theirs.name)
+			own.merge(&theirs.shape)
+			own.count += theirs.count
+			own.origin = cmp.Or(own.origin, theirs.origin)
+			own.spellings |= theirs.spellings
 		}
 	}
 }

@@ -39,7 +39,17 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 		return designedStatements(m.Transcoder.Into(name).Targets(), storage)
 	}
 	fields := content.NewFields(0)
-	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, storage)
+	columns := fields.Fitted(transcode.CountRows(content.Blocks(0)))
+	statement, err := infer.Create(name, columns, fields.Key, storage)
+	if err != nil {
+		return "", err
+	}
+
+	var comments strings.Builder
+	for _, warning := range m.Transcoder.DecimalWarnings(columns, fields) {
+		comments.WriteString("-- " + warning + "\n")
+	}
+	return comments.String() + statement, nil
 }
 
 // designedStatements joins the statements for tables whose columns the format knows.

@@ -52,6 +52,9 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 			cause := problem.CauseOf(err, status.CauseSchema)
 			return false, problem.WithCause(cause, fmt.Errorf("adapting %s to the messages: %w", change.Table.Name, err))
 		}
+		for _, warning := range change.Warnings {
+			t.log.Warn(warning, "table", change.Table.Name.String())
+		}
 	}
 	if err := t.widen(ctx, version, widenings); err != nil {
 		return false, err

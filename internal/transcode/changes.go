@@ -19,6 +19,8 @@ type Change struct {
 	Key []string
 	// Design is the target's.
 	Design *infer.Design
+	// Warnings say where the columns may leave a change stream's copy unlike its source.
+	Warnings []string
 }
 
 // Changes lists what the tables need for contents that were decoded by these plans.
@@ -37,7 +39,10 @@ func (p *Plans) Changes(contents []Content) []Change {
 		if !p.transcoder.options.Growth.AddColumns {
 			columns = p.withNamedColumns(plan, columns)
 		}
-		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: fields.Key})
+
+		change := Change{Target: at, Table: plan.Table, Columns: columns, Key: fields.Key}
+		p.transcoder.followOrigins(&change, fields)
+		changes = append(changes, change)
 	}
 	return changes
 }

@@ -39,6 +39,7 @@ type fieldFinder struct {
 // newField is one value of a field that has no column.
 type newField struct {
 	table int
+	field string
 	// column is the name that its column would have, and declared its type if a rule or a schema gives one.
 	column, declared string
 	value            []byte
@@ -74,7 +75,7 @@ func (f *fieldFinder) offer(at int, leftover decode.Leftover) (taken bool, err e
 	// A null or an empty list tells no type. A column that is added later gives this row the same value.
 	if declared == "" && !infer.Tells(value) {
 		if plan.Table.Missing {
-			f.seen = append(f.seen, newField{at, name, "", bytes.Clone(value)})
+			f.seen = append(f.seen, newField{at, field, name, "", bytes.Clone(value)})
 		}
 		return true, nil
 	}
@@ -85,7 +86,7 @@ func (f *fieldFinder) offer(at int, leftover decode.Leftover) (taken bool, err e
 		}
 		return false, err
 	}
-	f.seen = append(f.seen, newField{at, name, declared, bytes.Clone(value)})
+	f.seen = append(f.seen, newField{at, field, name, declared, bytes.Clone(value)})
 	return true, nil
 }
 
@@ -185,6 +186,9 @@ func (f *fieldFinder) keepFor(content *Content, at int) error {
 		}
 	}
 	f.separateSpellings(at, wanted)
+	if f.options.Debezium != nil {
+		f.noteOrigins(at, wanted)
+	}
 	for _, field := range f.seen {
 		if field.table == at && (wanted().Len() < f.options.Growth.MaxColumns || wanted().Has(field.column)) {
 			wanted().Declare(field.column, field.declared)

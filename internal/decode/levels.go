@@ -79,7 +79,7 @@ func newLevels(p *Plan, columns []rowColumn) *levels {
 		l.all[i].top.child.field(name).unnested = true
 	}
 
-	if p.options.HasEnvelope {
+	if p.options.Changes {
 		l.root().field(Envelope).silent = true
 	}
 

@@ -71,11 +71,6 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 	if err := t.checkChangeColumns(definition); err != nil {
 		return nil, err
 	}
-	if t.options.Debezium != nil {
-		mirroring := *definition
-		mirroring.Mirrors = true
-		definition = &mirroring
-	}
 
 	takesValue := slices.ContainsFunc(rules, func(r decode.Rule) bool { return r.Meta == decode.MetaValue })
 	if t.format.Unparsed && t.options.Handler == nil && !takesValue {
@@ -94,7 +89,7 @@ func (t *Transcoder) compileTable(definition *table.Table, rules []decode.Rule, 
 		Rules: rules, MaxMessageBytes: t.options.MaxMessageBytes, Unknown: t.options.Unknown,
 		Growing: definition.Missing || t.options.Growth.AddColumns, Weights: weights, ShardBy: t.options.ShardBy,
 		Unnest: t.options.Unnest, Excludes: len(t.options.Exclude) > 0, Strict: t.options.Strict, FarTimes: t.options.FarTimes, Underscores: t.format.Underscores,
-		Widens: t.options.Growth.Widen, HasEnvelope: t.options.Debezium != nil,
+		Widens: t.options.Growth.Widen, Changes: t.options.Debezium != nil,
 	}
 	if t.signal != nil {
 		options.Outline, options.Growing = t.signal.Outline, false

@@ -28,6 +28,7 @@ type draft struct {
 
 	clickhouse      []string
 	database, table string
+	orderBy         []string
 }
 
 func newInitCommand() *cobra.Command {
@@ -98,6 +99,7 @@ func draftFlags(cmd *cobra.Command) *draft {
 	flags.StringSliceVar(&d.clickhouse, "clickhouse", []string{"localhost:9000"}, "ClickHouse's addresses")
 	flags.StringVar(&d.database, "database", "default", "the table's database")
 	flags.StringVar(&d.table, "table", "", "the table, by default named after the topic or its OpenTelemetry signal")
+	flags.StringSliceVar(&d.orderBy, "order-by", nil, "the `columns` of the table's sorting key; a change stream without a key needs them")
 	return d
 }
 
@@ -225,6 +227,9 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 		if errors.Is(err, pipeline.ErrNoSamples) {
 			break
 		}
+		if errors.Is(err, transcode.ErrNoOrder) {
+			return "", "", fmt.Errorf("%w\nTo draft the table, name those columns with --order-by. A file of samples never has keys", err)
+		}
 
 		// Any text is CSV of one column, so that proves nothing.
 		hasOneColumn := !strings.Contains(statement, ",\n")
@@ -292,12 +297,27 @@ func (d *draft) configuration(c candidate) string {
 	if d.messageType != "" {
 		mapping = append(mapping, "message_type: "+strconv.Quote(d.messageType))
 	}
+	if len(d.orderBy) > 0 {
+		mapping = withOrder(mapping, d.orderBy)
+	}
 	if d.sourceType == "kafka" {
 		mapping = append(mapping, "delivery: exactly_once")
 	}
 
 	return fmt.Sprintf("sources:\n  main:\n    %s\n\nclickhouse:\n  addresses: %s\n  database: %s\n\nmappings:\n  - %s\n",
 		strings.Join(source, "\n    "), yamlList(d.clickhouse), strconv.Quote(d.database), strings.Join(mapping, "\n    "))
+}
+
+// withOrder adds schema.order_by to a mapping's keys, which may have a schema already.
+func withOrder(keys, columns []string) []string {
+	order := "order_by: " + yamlList(columns)
+	for i, key := range keys {
+		if others, isSchema := strings.CutPrefix(key, "schema: {"); isSchema {
+			keys[i] = "schema: {" + order + ", " + others
+			return keys
+		}
+	}
+	return append(keys, "schema: {"+order+"}")
 }
 
 func yamlList(items []string) string {

@@ -49,6 +49,8 @@ func (m *Mapping) SchemaOptions() schema.Options {
 	}
 	return schema.Options{
 		Exact: m.Delivery == ExactlyOnce, Settings: m.Settings, InsertTimeout: m.InsertTimeout, Storage: storage, NamesEngine: m.Schema.Engine != "",
+		// Under best_effort, what has been read for a missing table would be dropped.
+		MayBeUnneeded: m.Envelope == DebeziumEnvelope && m.TableFromTopic != "" && m.Delivery != BestEffort,
 	}
 }
 

@@ -74,7 +74,7 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 
 	samples, anyUsable := c.samplesToCheck(ctx, topics), false
 	for _, name := range m.ownTables(topics) {
-		if usable := c.checkTables(ctx, name, samples); usable {
+		if usable := c.checkTables(ctx, name, c.samplesFor(ctx, name, topics, samples)); usable {
 			anyUsable = true
 		}
 	}
@@ -181,6 +181,9 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 		return false
 	}
 
+	if goOn := c.checkAbsent(ctx, tables, version, samples); !goOn {
+		return false
+	}
 	for i, target := range c.mapping.Transcoder.Into(own).Targets() {
 		if usable := c.checkTable(ctx, tables, version.DestinationsOf(i), target.Rules); !usable {
 			return false

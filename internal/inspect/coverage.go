@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
 	"chsink/internal/infer"
@@ -35,8 +34,6 @@ func (c checker) samplesToCheck(ctx context.Context, topics []string) []Sample {
 
 // checkMessages decodes the samples that are meant for a table, and warns of what they leave empty.
 func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, version *schema.Version, samples []Sample) {
-	own := tables.Main()
-	samples = slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return c.mapping.Config.TableFor(s.Partition.Topic) != own })
 	decoder, err := version.Plans.NewDecoder()
 	if len(samples) == 0 || err != nil {
 		return
@@ -68,6 +65,7 @@ func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, versi
 	for _, column := range unfilled {
 		c.report(Finding{Level: Warning, Text: column.String()})
 	}
+	c.checkNewKeys(version, content)
 	c.checkExpressions(ctx, tables, version, content)
 }
 

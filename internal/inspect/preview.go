@@ -125,7 +125,7 @@ func (p *preview) showTable(ctx context.Context, tables *schema.Tables, samples 
 
 // pretendToGrow shows the changes that a run would begin with, and returns the version that they would give.
 func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, version *schema.Version, samples []Sample) (*schema.Version, error) {
-	if !tables.CanGrow() {
+	if !tables.CanGrow() && !version.Plans.Tables[0].Table.Missing {
 		return version, nil
 	}
 	decoder, err := version.Plans.NewDecoder()
@@ -133,6 +133,14 @@ func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, vers
 		return nil, err
 	}
 	content, err := decoder.Decode(ctx, messagesOf(samples), nil)
+	if err != nil {
+		return nil, err
+	}
+
+	isOutdated, err := tables.RequireTables(ctx, version, []transcode.Content{content})
+	if isOutdated {
+		err = fmt.Errorf("%s has just been created; run the preview again", tables.Main())
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,12 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 		return designedStatements(m.Transcoder.Into(name).Targets(), storage)
 	}
 	fields := content.NewFields(0)
-	return infer.Create(name, fields.Fitted(transcode.CountRows(content.Blocks(0))), fields.Key, storage)
+	columns := fields.Fitted(transcode.CountRows(content.Blocks(0)))
+	key, err := content.Plans.NewSortingKey(0, fields.Key, columns)
+	if err != nil {
+		return "", err
+	}
+	return infer.Create(name, columns, key, storage)
 }
 
 // designedStatements joins the statements for tables whose columns the format knows.

@@ -22,6 +22,9 @@ func (t *Tables) CanGrow() bool { return t.growth.Allowed() }
 // Grow creates the tables and adds the columns that some contents need. If it reports a change,
 // the caller loads the tables and decodes the messages again.
 func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcode.Content) (changed bool, err error) {
+	if isOutdated, err := t.RequireTables(ctx, version, contents); isOutdated || err != nil {
+		return isOutdated, err
+	}
 	if !t.CanGrow() {
 		return false, nil
 	}
@@ -42,6 +45,11 @@ func (t *Tables) Grow(ctx context.Context, version *Version, contents []transcod
 		return err == nil, err
 	}
 
+	for _, change := range changes {
+		if change.NoOrder != nil {
+			return false, problem.WithCause(status.CauseSchema, change.NoOrder)
+		}
+	}
 	for _, change := range changes {
 		err := t.apply(ctx, change)
 		if name := writer.RefusedColumn(err, change.Columns); name != "" && !version.Plans.Bars(name) {
@@ -67,6 +75,9 @@ type Change struct {
 
 // CreateStatements writes what makes a missing table.
 func (c Change) CreateStatements() (infer.Statements, error) {
+	if c.NoOrder != nil {
+		return infer.Statements{}, c.NoOrder
+	}
 	if c.Design != nil {
 		return c.Design.Statements(c.Table.Name, c.storage)
 	}

@@ -34,6 +34,8 @@ type Options struct {
 	Storage infer.Storage
 	// NamesEngine says that the configuration has chosen their engine, which replicas need.
 	NamesEngine bool
+	// MayBeUnneeded says that the mapping's own table need not exist while its topics have only control events.
+	MayBeUnneeded bool
 }
 
 // Tables knows the latest version of a mapping's tables.
@@ -119,6 +121,9 @@ func (t *Tables) adopt(version *Version, definitions []*table.Table) *Version {
 func (t *Tables) describe(ctx context.Context, target transcode.Target) (*table.Table, error) {
 	name := target.Name
 	definition, err := t.store.Describe(ctx, name)
+	if t.standsInFor(name, err) {
+		return target.Missing(), nil
+	}
 	if !writer.IsMissing(err) || !t.growth.Create {
 		return definition, err
 	}

@@ -17,6 +17,8 @@ type Change struct {
 	Columns []table.Column
 	// Key names the columns that identify a row, if the messages say.
 	Key []string
+	// NoOrder, if set, says why the table must not be created.
+	NoOrder error
 	// Design is the target's.
 	Design *infer.Design
 }
@@ -34,10 +36,11 @@ func (p *Plans) Changes(contents []Content) []Change {
 		if len(columns) == 0 {
 			continue
 		}
+		key, noOrder := p.NewSortingKey(at, fields.Key, columns)
 		if !p.transcoder.options.Growth.AddColumns {
 			columns = p.withNamedColumns(plan, columns)
 		}
-		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: fields.Key})
+		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: key, NoOrder: noOrder})
 	}
 	return changes
 }

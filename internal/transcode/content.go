@@ -30,6 +30,8 @@ type Content struct {
 	blocks []column.Block
 	// newFields has, for each table, the fields that need a column first. It is nil if there are none.
 	newFields []infer.Columns
+	// hasChanges says that a message was no control event. It is set only while some table can grow.
+	hasChanges bool
 	// widenings are the types that some of the rejected messages need.
 	widenings []Widening
 	// undecoded is about what the rows will add to the size once they can be made whole.

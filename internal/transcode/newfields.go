@@ -154,6 +154,8 @@ func (f *fieldFinder) declaredFields() []format.Field {
 
 // keep adds the columns that the current message needs to its content.
 func (f *fieldFinder) keep(content *Content) error {
+	content.hasChanges = content.hasChanges || !f.isControl()
+
 	for at, row := range f.tables {
 		if row.OfMessage() == 0 || !row.Plan().Growing() {
 			continue

@@ -24,6 +24,8 @@ type (
 	MappingStatus = status.Mapping
 	// PartitionStatus describes one of a mapping's Partitions.
 	PartitionStatus = status.Partition
+	// TableStatus describes one of a mapping's Troubled tables.
+	TableStatus = status.TroubledTable
 	// Counts are a mapping's totals since the pipeline was made.
 	Counts = status.Counts
 	// State is what a mapping is doing: "starting", "running", "waiting", "stalled" or "paused".
@@ -122,9 +124,17 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 
 	all, ended := m.workers.list()
 	s.Counts = ended
+	var troubled []status.TroubledTable
 	for _, worker := range all {
-		s.Add(worker.Status(flow.Reading{Lags: sources.lags[worker], Err: cmp.Or(reported.err, reported.byWorker[worker], lasting)}))
+		own := worker.Status(flow.Reading{Lags: sources.lags[worker], Err: cmp.Or(reported.err, reported.byWorker[worker], lasting)})
+		s.Add(own)
+		if c.TableFromTopic != "" && hasOwnTrouble(own, reported.err, lasting) {
+			troubled = append(troubled, status.TroubledTable{
+				Table: worker.Table().String(), State: own.State, Cause: own.Cause, Reason: own.Reason, Quotes: own.Quotes, LagMessages: own.LagMessages,
+			})
+		}
 	}
+	s.SetTroubled(troubled)
 	if gap != nil {
 		s.Add(status.Mapping{State: gap.state, Stalled: lasting != nil, Cause: status.CauseSource, Reason: gap.reason, LagUnknown: true})
 	}
@@ -142,6 +152,14 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 		s.State, s.Cause, s.Reason = status.Paused, status.CauseOperator, "sink pause has stopped it, until sink resume or a restart"
 	}
 	return s
+}
+
+// hasOwnTrouble reports whether a worker is held up by something other than the operator's pause
+// or an error of the whole source. Those are the same for all tables, and the mapping's reason has them.
+func hasOwnTrouble(worker status.Mapping, ofSource ...error) bool {
+	isHeldUp := worker.State != status.Running && worker.State != status.Starting
+	isShared := slices.ContainsFunc(ofSource, func(err error) bool { return err != nil && err.Error() == worker.Reason })
+	return isHeldUp && !isShared && worker.Cause != status.CauseOperator
 }
 
 // partitionsOf never returns nil, which JSON would show as null.

@@ -104,9 +104,7 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 				sums[m.Name] = &status.Mapping{}
 			}
 			sums[m.Name].Add(m)
-			if m.Reason != "" {
-				notes = append(notes, fmt.Sprintf("%s on %s: %s", m.Name, address, m.Reason))
-			}
+			notes = append(notes, reasonsOf(m, address)...)
 		}
 	}
 
@@ -124,6 +122,27 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	for _, note := range notes {
 		fmt.Fprintf(out, "\n%s\n", printable(note))
 	}
+}
+
+// reasonsOf words why a mapping is held up on one instance, with a line for each of its tables that is.
+func reasonsOf(m status.Mapping, address string) (notes []string) {
+	isListed := slices.ContainsFunc(m.Troubled, func(t status.TroubledTable) bool { return t.Reason == m.Reason })
+	if m.Reason != "" && !isListed {
+		notes = append(notes, fmt.Sprintf("%s on %s: %s", m.Name, address, m.Reason))
+	}
+	if len(m.Troubled) == 0 {
+		return notes
+	}
+
+	lines := []string{fmt.Sprintf("%s on %s has %d table(s) in trouble:", m.Name, address, m.TroubledCount)}
+	for _, t := range m.Troubled {
+		lag, reason := status.DescribeLag(t.LagMessages, m.LagUnknown), strings.ReplaceAll(t.Reason, "\n", "\n    ")
+		lines = append(lines, fmt.Sprintf("  %s (%s, %s, lag %s): %s", t.Table, t.State, t.Cause, lag, reason))
+	}
+	if more := m.TroubledCount - len(m.Troubled); more > 0 {
+		lines = append(lines, fmt.Sprintf("  and %d more table(s), which the log names", more))
+	}
+	return append(notes, strings.Join(lines, "\n"))
 }
 
 // printable replaces control characters with spaces. A reason may quote a message, which must not steer the terminal.

@@ -80,14 +80,25 @@ func (r routes) status(w http.ResponseWriter, request *http.Request) {
 	current := r.controller.Status()
 	mayReadMessages := r.access.check(request) == nil
 	for i := range current.Mappings {
-		if current.Mappings[i].Quotes && !mayReadMessages {
-			current.Mappings[i].Reason = "the reason quotes a message, so it takes the token of http.token; it is in the log too"
-		}
 		if !mayReadMessages {
+			hideQuotes(&current.Mappings[i])
 			hideFieldNames(&current.Mappings[i])
 		}
 	}
 	answer(w, current)
+}
+
+// hideQuotes replaces the reasons that may have part of a message in them.
+func hideQuotes(m *status.Mapping) {
+	const hidden = "the reason quotes a message, so it takes the token of http.token; it is in the log too"
+	if m.Quotes {
+		m.Reason = hidden
+	}
+	for i := range m.Troubled {
+		if m.Troubled[i].Quotes {
+			m.Troubled[i].Reason = hidden
+		}
+	}
 }
 
 // hideFieldNames takes out what the messages' keys have put into a status, unless it is plainly a name.

@@ -19,7 +19,10 @@ type quoting struct {
 func (q quoting) Token() string { return q.token }
 
 func (quoting) Status() status.Status {
-	return status.Status{Mappings: []status.Mapping{{Reason: "private", Quotes: true}}}
+	return status.Status{Mappings: []status.Mapping{
+		{Reason: "private", Quotes: true},
+		{Reason: "public", Troubled: []status.TroubledTable{{Reason: "public"}, {Reason: "private", Quotes: true}}},
+	}}
 }
 
 func (quoting) DeadLetters(string) ([]status.DeadLetter, error) {

@@ -157,6 +157,27 @@ func TestStatusPageShowsNoUnknownLagAsZero(t *testing.T) {
 	b.look("unknown")
 }
 
+func TestStatusPageListsTheTablesInTrouble(t *testing.T) {
+	testenv.SkipIfShort(t)
+	t.Parallel()
+	daemon := fixedStatus{status: status.Status{Mappings: []status.Mapping{{
+		Name: "all", TopicPattern: "pg.*", State: status.Stalled, Cause: status.CauseSchema, Reason: "it has no key", Partitions: []status.Partition{},
+		TroubledCount: 5, Troubled: []status.TroubledTable{
+			{Table: "shop.log", State: status.Stalled, Cause: status.CauseSchema, Reason: "it has no key", LagMessages: 1200},
+			{Table: "shop.users", State: status.Waiting, Cause: status.CauseAccess, Reason: "<b>a grant</b> is missing"},
+		},
+	}}}}
+	server := httptest.NewServer(admin.NewHandler(daemon, admin.NewMetrics().Collector(daemon.Status), func(*http.Request) bool { return true }))
+	t.Cleanup(server.Close)
+
+	b := (&rig{T: t}).openPage(server.Listener.Addr().String())
+	b.awaitText(".tables .stalled", "shop.log stalled, 1,200 behind · schema: it has no key")
+	b.awaitText(".tables .waiting", "access: <b>a grant</b> is missing")
+	b.awaitText(".tables", "and 3 more")
+	b.await(`document.body.innerText.split("it has no key").length === 2`)
+	b.look("tables")
+}
+
 // fixedStatus is a daemon that only answers with one status.
 type fixedStatus struct {
 	admin.Controller

@@ -14,6 +14,7 @@ import (
 	"chsink/internal/deliver"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
+	"chsink/internal/table"
 	"chsink/source"
 )
 
@@ -117,6 +118,9 @@ func (w *Worker) Prepare(ctx context.Context) error {
 
 // Log is the log that names the worker's mapping.
 func (w *Worker) Log() *slog.Logger { return w.options.Log }
+
+// Table names the worker's own table.
+func (w *Worker) Table() table.Name { return w.options.Tables.Main() }
 
 // label names the worker's table in the profiles of the goroutines that take the context's labels.
 func (w *Worker) label(ctx context.Context) context.Context {

@@ -45,8 +45,8 @@ func (c checker) checkAbsent(ctx context.Context, tables *schema.Tables, version
 }
 
 // checkNewKeys reports each missing table of a change stream for which the samples give no sorting key.
-func (c checker) checkNewKeys(version *schema.Version, content transcode.Content) {
-	for _, change := range version.Plans.Changes([]transcode.Content{content}) {
+func (c checker) checkNewKeys(changes []transcode.Change) {
+	for _, change := range changes {
 		if change.NoOrder != nil {
 			c.report(Finding{Level: Problem, Text: change.NoOrder.Error()})
 		}

@@ -63,7 +63,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 
 // Check tries the mapping's topics, tables and grants, and reports each finding as it is made.
 func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
-	c := checker{m, report}
+	c := checker{mapping: m, report: report, columns: map[string]bool{}}
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
 
@@ -78,6 +78,7 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 			anyUsable = true
 		}
 	}
+	c.checkSharedRules()
 	if anyUsable {
 		c.checkDeadLetters(ctx)
 	}
@@ -87,6 +88,8 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 type checker struct {
 	mapping *Mapping
 	report  func(Finding)
+	// columns has the names of those that the mapping's own tables have or would get.
+	columns map[string]bool
 }
 
 // checkTopics returns all of the mapping's topics, though it tries only the first of a pattern's.
@@ -184,6 +187,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 	if goOn := c.checkAbsent(ctx, tables, version, samples); !goOn {
 		return false
 	}
+	c.noteColumns(version)
 	for i, target := range c.mapping.Transcoder.Into(own).Targets() {
 		if usable := c.checkTable(ctx, tables, version.DestinationsOf(i), target.Rules); !usable {
 			return false

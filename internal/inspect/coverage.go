@@ -65,7 +65,9 @@ func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, versi
 	for _, column := range unfilled {
 		c.report(Finding{Level: Warning, Text: column.String()})
 	}
-	c.checkNewKeys(version, content)
+	changes := version.Plans.Changes([]transcode.Content{content})
+	c.noteNewColumns(version, changes)
+	c.checkNewKeys(changes)
 	c.checkExpressions(ctx, tables, version, content)
 }
 

@@ -91,6 +91,10 @@ type Mapping struct {
 	// Quotes says that the reason may have part of a message in it.
 	Quotes          bool `json:"-"`
 	PausedByCommand bool `json:"paused_by_command"`
+	// TroubledCount is the number of tables that are held up on this instance, and Troubled has the
+	// worst of them. Only a mapping with table_from_topic has any, and Add leaves both as they are.
+	TroubledCount int             `json:"troubled_count"`
+	Troubled      []TroubledTable `json:"troubled_tables,omitempty"`
 
 	Counts
 	MessagesPerSecond float64 `json:"messages_per_second"`

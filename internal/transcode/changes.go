@@ -38,7 +38,7 @@ func (p *Plans) Changes(contents []Content) []Change {
 		}
 		key, noOrder := p.NewSortingKey(at, fields.Key, columns)
 		if !p.transcoder.options.Growth.AddColumns {
-			columns = p.withNamedColumns(plan, columns)
+			columns = p.withNamedColumns(p.rulesForNewTable(at, fields), columns)
 		}
 		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: key, NoOrder: noOrder})
 	}
@@ -63,9 +63,9 @@ func (p *Plans) joinNewFields(at int, contents []Content) *infer.Columns {
 
 // withNamedColumns adds the columns that the configuration names and no message has had yet.
 // A table that cannot be widened later needs them from the start.
-func (p *Plans) withNamedColumns(plan *decode.Plan, columns []table.Column) []table.Column {
+func (p *Plans) withNamedColumns(rules []decode.Rule, columns []table.Column) []table.Column {
 	unknownFields := decode.Rule{Name: p.transcoder.options.Unknown.Column()}
-	for _, rule := range append(slices.Clip(plan.Pending), unknownFields) {
+	for _, rule := range append(slices.Clip(rules), unknownFields) {
 		if rule.Name != "" && !hasColumn(columns, rule.Name) {
 			columns = append(columns, table.Column{Name: rule.Name, Type: typeByRule(rule, "Nullable(String)")})
 		}

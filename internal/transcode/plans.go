@@ -54,7 +54,7 @@ func (t *Transcoder) Compile(tables []*table.Table, weights []int) (*Plans, erro
 
 	plans := &Plans{transcoder: t, shards: len(weights), firstPanic: &sync.Once{}}
 	for i, definition := range tables {
-		plan, err := t.compileTable(definition, t.rulesWithin(tables, i), weights)
+		plan, err := t.compileTable(definition, t.rulesFor(tables, i), weights)
 		if err != nil {
 			return nil, err
 		}

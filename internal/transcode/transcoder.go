@@ -45,6 +45,9 @@ type Options struct {
 	Strict   bool
 	FarTimes column.FarTimes
 
+	// TableForEachTopic says that Columns are shared by tables of which each may have only some.
+	TableForEachTopic bool
+
 	Filter string
 	Routes []Route
 	// Columns are the rules for the mapping's own table.

@@ -57,6 +57,20 @@ function showCounts(list, m) {
   list.replaceChildren(...[...always, ...rare.filter(([, n]) => n > 0)].flatMap(([name, n, tone]) => [element("dt", name), element("dd", whole(n), tone)]));
 }
 
+// The items are kept, so that a reason can be selected while the figures change.
+function showTables(list, m) {
+  const tables = m.troubled_tables ?? [], more = m.troubled_count - tables.length;
+  const lines = tables.map(t => [t.table, ` ${t.state}, ${bounded(t.lag_messages, m.lag_unknown, whole)} behind · ${t.cause}: `, t.reason, `reason ${t.state}`]);
+  if (more > 0) lines.push(["", `and ${whole(more)} more, which the log names`, "", ""]);
+  list.hidden = lines.length === 0;
+  while (list.children.length > lines.length) list.lastChild.remove();
+  lines.forEach(([name, facts, reason, className], i) => {
+    if (i === list.children.length) list.appendChild(element("li", "")).append(element("b", ""), element("span", ""), element("span", ""));
+    const item = Object.assign(list.children[i], {className});
+    [name, facts, reason].forEach((text, part) => put(item.children[part], text));
+  });
+}
+
 function showPartitions(details, m) {
   const listed = m.partitions.length < m.partition_count ? `; the ${m.partitions.length} furthest behind are listed` : "";
   put($("summary", details), `${whole(m.partition_count)} ${m.partition_count === 1 ? "partition" : "partitions"}${listed}`);
@@ -95,9 +109,10 @@ function showMapping(m) {
   put($("h2", card), m.name);
   put($(".state", card), m.state);
   put($(".route", card), `${m.topic_pattern ?? m.topics.slice(0, 3).join(", ") + (m.topics.length > 3 ? ", …" : "")} → ${m.table} · ${m.delivery}`);
-  $(".reason", card).hidden = !m.cause;
+  $(".reason", card).hidden = !m.cause || Boolean(m.troubled_tables?.some(t => t.reason === m.reason));
   put($(".cause", card), `${m.cause ?? ""}:`);
   put($(".why", card), m.reason ?? "");
+  showTables($(".tables", card), m);
   plot($(".rate", card), short(m.messages_per_second), history.map(p => p.rate));
   const lag = bounded(m.lag_messages, m.lag_unknown, short);
   plot($(".lag", card), lag, history.map(p => p.lag), history.map(p => p.lag_unknown));

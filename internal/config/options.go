@@ -24,7 +24,7 @@ func (m *Mapping) TranscodeOptions() transcode.Options {
 		LengthDelimited: m.Framing != "", Signal: m.Signal, Connect: m.Envelope == ConnectEnvelope,
 		Unnest: m.Unnest, Exclude: m.Exclude, Strict: m.Strict, FarTimes: m.FarTimes,
 		Filter: m.Filter, Columns: m.Columns, Unknown: m.UnknownFields, ShardBy: m.ShardBy, MaxMessageBytes: int(m.MaxMessageBytes),
-		MaxRowBytes: int(m.maxRowBytes),
+		MaxRowBytes: int(m.maxRowBytes), TableForEachTopic: m.TableFromTopic != "",
 		Growth: transcode.Growth{
 			Create: m.Schema.Create, AddColumns: m.Schema.AddColumns, MaxColumns: m.Schema.MaxColumns, HasOrder: len(m.Schema.OrderBy) > 0,
 			Widen: m.Schema.Widens(), Positions: m.Schema.Positions,
@@ -49,6 +49,8 @@ func (m *Mapping) SchemaOptions() schema.Options {
 	}
 	return schema.Options{
 		Exact: m.Delivery == ExactlyOnce, Settings: m.Settings, InsertTimeout: m.InsertTimeout, Storage: storage, NamesEngine: m.Schema.Engine != "",
+		// Under best_effort, what has been read for a missing table would be dropped.
+		MayBeUnneeded: m.Envelope == DebeziumEnvelope && m.TableFromTopic != "" && m.Delivery != BestEffort,
 	}
 }
 

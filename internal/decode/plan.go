@@ -76,6 +76,7 @@ type Options struct {
 	// Widens says that a column is altered for a value that it refuses.
 	Widens bool
 	// Changes says that the table copies a database's, so a value that a column would round, or a NULL that it would turn into zero, is refused.
+	// $ is then not the record, but its member Envelope.
 	Changes bool
 	// Growing says that columns will be added for new fields.
 	Growing bool

@@ -63,7 +63,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 
 // Check tries the mapping's topics, tables and grants, and reports each finding as it is made.
 func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
-	c := checker{m, report}
+	c := checker{mapping: m, report: report, columns: map[string]bool{}}
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
 
@@ -74,10 +74,11 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 
 	samples, anyUsable := c.samplesToCheck(ctx, topics), false
 	for _, name := range m.ownTables(topics) {
-		if usable := c.checkTables(ctx, name, samples); usable {
+		if usable := c.checkTables(ctx, name, c.samplesFor(ctx, name, topics, samples)); usable {
 			anyUsable = true
 		}
 	}
+	c.checkSharedRules()
 	if anyUsable {
 		c.checkDeadLetters(ctx)
 	}
@@ -87,6 +88,8 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 type checker struct {
 	mapping *Mapping
 	report  func(Finding)
+	// columns has the names of those that the mapping's own tables have or would get.
+	columns map[string]bool
 }
 
 // checkTopics returns all of the mapping's topics, though it tries only the first of a pattern's.
@@ -181,6 +184,10 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 		return false
 	}
 
+	if goOn := c.checkAbsent(ctx, tables, version, samples); !goOn {
+		return false
+	}
+	c.noteColumns(version)
 	for i, target := range c.mapping.Transcoder.Into(own).Targets() {
 		if usable := c.checkTable(ctx, tables, version.DestinationsOf(i), target.Rules); !usable {
 			return false

@@ -40,7 +40,11 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 	}
 	fields := content.NewFields(0)
 	columns := fields.Fitted(transcode.CountRows(content.Blocks(0)))
-	statement, err := infer.Create(name, columns, fields.Key, storage)
+	key, err := content.Plans.NewSortingKey(0, fields.Key, columns)
+	if err != nil {
+		return "", err
+	}
+	statement, err := infer.Create(name, columns, key, storage)
 	if err != nil {
 		return "", err
 	}

@@ -17,6 +17,8 @@ type Change struct {
 	Columns []table.Column
 	// Key names the columns that identify a row, if the messages say.
 	Key []string
+	// NoOrder, if set, says why the table must not be created.
+	NoOrder error
 	// Design is the target's.
 	Design *infer.Design
 	// Warnings say where the columns may leave a change stream's copy unlike its source.
@@ -36,11 +38,12 @@ func (p *Plans) Changes(contents []Content) []Change {
 		if len(columns) == 0 {
 			continue
 		}
+		key, noOrder := p.NewSortingKey(at, fields.Key, columns)
 		if !p.transcoder.options.Growth.AddColumns {
-			columns = p.withNamedColumns(plan, columns)
+			columns = p.withNamedColumns(p.rulesForNewTable(at, fields), columns)
 		}
 
-		change := Change{Target: at, Table: plan.Table, Columns: columns, Key: fields.Key}
+		change := Change{Target: at, Table: plan.Table, Columns: columns, Key: key, NoOrder: noOrder}
 		p.transcoder.followOrigins(&change, fields)
 		changes = append(changes, change)
 	}
@@ -65,9 +68,9 @@ func (p *Plans) joinNewFields(at int, contents []Content) *infer.Columns {
 
 // withNamedColumns adds the columns that the configuration names and no message has had yet.
 // A table that cannot be widened later needs them from the start.
-func (p *Plans) withNamedColumns(plan *decode.Plan, columns []table.Column) []table.Column {
+func (p *Plans) withNamedColumns(rules []decode.Rule, columns []table.Column) []table.Column {
 	unknownFields := decode.Rule{Name: p.transcoder.options.Unknown.Column()}
-	for _, rule := range append(slices.Clip(plan.Pending), unknownFields) {
+	for _, rule := range append(slices.Clip(rules), unknownFields) {
 		if rule.Name != "" && !hasColumn(columns, rule.Name) {
 			columns = append(columns, table.Column{Name: rule.Name, Type: typeByRule(rule, "Nullable(String)")})
 		}

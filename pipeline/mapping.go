@@ -10,6 +10,7 @@ import (
 	"chsink/internal/deliver"
 	"chsink/internal/flow"
 	"chsink/internal/inspect"
+	"chsink/internal/mirror"
 	"chsink/internal/schema"
 	"chsink/internal/store"
 	"chsink/internal/table"
@@ -100,12 +101,14 @@ func (m *mapping) newWorker(own table.Name) *flow.Worker {
 		log = log.With("table", own.Table)
 	}
 	publisher, _ := m.group.source.(source.Publisher)
+	stream := m.streamInto(own, log)
 
 	return flow.NewWorker(flow.Options{
 		Limits: m.config.BatchLimits(), Policy: m.policy,
 		Source:      m.group.source,
 		Tables:      schema.New(m.config.SchemaOptions(), m.transcoder.Into(own), m.store, log),
 		DeadLetters: deadletter.NewWriter(m.deadLetters, own, publisher),
+		Truncator:   mirror.NewTruncator(stream),
 		Pause:       m.pause, Pool: m.shared.pool, Budget: m.shared.budget, Observer: m.history, Log: log,
 	})
 }

@@ -71,6 +71,10 @@ func (p previewPrinter) WouldCreate(statement string) {
 	fmt.Fprintf(p.out, "would run: %s\n", statement)
 }
 
+func (p previewPrinter) WouldDelete(statement string) {
+	fmt.Fprintf(p.out, "would run: %s\n", statement)
+}
+
 func (p previewPrinter) WouldAdd(to table.Name, columns []table.Column) {
 	fmt.Fprintf(p.out, "would add to %s: %s\n", to, (&table.Table{Columns: columns}).Definition())
 }

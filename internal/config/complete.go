@@ -107,6 +107,7 @@ func (p *problems) completeMappings(c *Config) {
 		}
 		names[m.Name] = path
 	}
+	p.completeStreams(c.Mappings)
 }
 
 func (p *problems) completeMapping(path string, m *Mapping, c *Config) {

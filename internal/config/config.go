@@ -118,13 +118,15 @@ type Mapping struct {
 	pattern *regexp.Regexp
 	// maxRowBytes is what the rows of one message of a signal may take, and 0 for other formats.
 	maxRowBytes Size
+	// sharesTableWith is, for a change stream, another mapping that names one of its tables.
+	sharesTableWith string
 }
 
 // Equal reports whether both say the same, wherever they stand in their files.
 func (m *Mapping) Equal(other *Mapping) bool {
 	first, _ := json.Marshal(m) // every field can be encoded
 	second, _ := json.Marshal(other)
-	return bytes.Equal(first, second)
+	return bytes.Equal(first, second) && m.sharesTableWith == other.sharesTableWith
 }
 
 // Batch says when rows are flushed: at whichever limit comes first.

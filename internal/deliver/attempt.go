@@ -9,6 +9,7 @@ import (
 	"chsink/internal/cluster"
 	"chsink/internal/deadletter"
 	"chsink/internal/intent"
+	"chsink/internal/mirror"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/transcode"
@@ -52,6 +53,8 @@ type Attempt struct {
 	// lettersStored says that the dead letters of the rows now in memory are stored.
 	lettersStored bool
 	published     deadletter.Published
+	// removal is how far the batch's truncations have been applied.
+	removal mirror.Removal
 
 	// charged is what the attempt has taken from the memory budget, and loadedSize about what
 	// its batch takes with its rows in memory.

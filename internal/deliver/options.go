@@ -10,6 +10,7 @@ import (
 	"chsink/internal/backoff"
 	"chsink/internal/batch"
 	"chsink/internal/deadletter"
+	"chsink/internal/mirror"
 	"chsink/internal/schema"
 	"chsink/internal/status"
 	"chsink/internal/transcode"
@@ -35,6 +36,8 @@ type Options struct {
 	Memory      Memory
 	Meter       Meter
 	Logger      *slog.Logger
+	// Truncator is nil unless the messages are change events.
+	Truncator *mirror.Truncator
 }
 
 // Policy is what a mapping has chosen about delivery.

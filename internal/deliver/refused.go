@@ -126,6 +126,9 @@ func (s *Sender) DryRun(ctx context.Context, a *Attempt, version *schema.Version
 	if err := s.builder.rebuild(ctx, a, version.Plans); err != nil {
 		return nil, err
 	}
+	if err := s.reviewTruncations(ctx, a, version); err != nil {
+		return nil, err
+	}
 
 	for _, d := range version.Destinations {
 		if d.ShardIndex > 0 || d.Plan.Table.Missing {

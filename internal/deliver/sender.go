@@ -120,6 +120,10 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 		a.unload(s.options.Memory)
 	}
 
+	if err := s.applyTruncations(ctx, a); err != nil {
+		_ = s.confirmer.catchUp(ctx) // the next try comes back to it
+		return failed(err)
+	}
 	if err := s.confirm(ctx, a); err != nil {
 		return failed(err)
 	}
@@ -168,6 +172,9 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 				return outcome
 			}
 			continue
+		}
+		if err = s.reviewTruncations(ctx, a, version); err != nil {
+			return failed(err)
 		}
 		if s.options.Policy.StopAtBadMessage && a.batch.Tally().DeadLetters > 0 {
 			return s.mender.stopAtBadMessage(a)

@@ -12,6 +12,7 @@ import (
 	"chsink/internal/batch"
 	"chsink/internal/deadletter"
 	"chsink/internal/deliver"
+	"chsink/internal/mirror"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/source"
@@ -25,6 +26,8 @@ type Options struct {
 	Source      source.Source
 	Tables      *schema.Tables
 	DeadLetters *deadletter.Writer
+	// Truncator is nil unless the messages are change events.
+	Truncator *mirror.Truncator
 
 	// These are shared with other workers.
 	Pause    *Pause
@@ -75,6 +78,7 @@ func NewWorker(options Options) *Worker {
 		Policy: options.Policy, Pace: deliver.NewPace(options.Limits.Interval), Limits: options.Limits, Distance: &w.distance,
 		Tables: options.Tables, Log: groupLog{options.Source, recorder}, Rereader: rereader, Lags: options.Source.Lags,
 		DeadLetters: options.DeadLetters, Memory: w.account, Meter: w.meter, Logger: options.Log,
+		Truncator: options.Truncator,
 	}}
 	w.intake = &intake{
 		senders: w.senders, assembler: batch.NewAssembler(options.Limits, options.Policy.Exact), tracks: map[*source.Assignment]*batch.Track{},

@@ -74,7 +74,7 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 
 	samples, anyUsable := c.samplesToCheck(ctx, topics), false
 	for _, name := range m.ownTables(topics) {
-		if usable := c.checkTables(ctx, name, samples); usable {
+		if usable := c.checkTables(ctx, name, topics, samples); usable {
 			anyUsable = true
 		}
 	}
@@ -173,7 +173,7 @@ func (c checker) checkDeadLetters(ctx context.Context) {
 
 // checkTables checks one of the mapping's own tables and those of its routes. It reports
 // whether they can be written to.
-func (c checker) checkTables(ctx context.Context, own table.Name, samples []Sample) bool {
+func (c checker) checkTables(ctx context.Context, own table.Name, topics []string, samples []Sample) bool {
 	tables := c.mapping.tablesOf(own)
 	version, err := tables.Load(ctx)
 	if err != nil {
@@ -189,6 +189,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 			c.checkLookup(ctx, version.Plans.Tables[i].Table, target.Design.Lookup)
 		}
 	}
+	c.checkTruncations(ctx, own, version, topics)
 	c.checkMessages(ctx, tables, version, samples)
 	return true
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"chsink/internal/deliver"
+	"chsink/internal/mirror"
 	"chsink/internal/schema"
 	"chsink/internal/status"
 	"chsink/internal/store"
@@ -25,6 +26,8 @@ type Viewer interface {
 	WouldCreate(statement string)
 	WouldAdd(to table.Name, columns []table.Column)
 	WouldWiden(in table.Name, old, wider table.Column)
+	// WouldDelete is what a run would do to a table for a truncation.
+	WouldDelete(statement string)
 	// Row is one row in JSON. The table is empty unless the mapping has routes.
 	Row(table, row string)
 	DeadLetter(sample Sample, cause error)
@@ -61,6 +64,7 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 		if len(own) == 0 && m.Config.TopicPattern != "" {
 			continue
 		}
+		p.truncator = mirror.NewTruncator(m.streamInto(name))
 		if err := p.showTable(ctx, m.tablesOf(name), own); err != nil {
 			return p.tally, err
 		}
@@ -75,6 +79,8 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 type preview struct {
 	viewer        Viewer
 	waitsForViews bool
+	// truncator is that of the table that is being shown.
+	truncator *mirror.Truncator
 	// hasThrown says that a sample is shown as a dead letter for an error, and not for a constraint.
 	hasThrown bool
 	tally     transcode.Tally
@@ -110,7 +116,7 @@ func (p *preview) showTable(ctx context.Context, tables *schema.Tables, samples 
 	}
 
 	for _, sample := range samples {
-		if err := p.showSample(ctx, decoder, scratches, sample); err != nil {
+		if err := p.showSample(ctx, version, decoder, scratches, sample); err != nil {
 			return err
 		}
 	}
@@ -172,8 +178,11 @@ func (p *preview) pretendToGrow(ctx context.Context, tables *schema.Tables, vers
 	return tables.Compile(definitions, version.Shards)
 }
 
-func (p *preview) showSample(ctx context.Context, decoder *transcode.Decoder, scratches []store.Scratch, sample Sample) error {
+func (p *preview) showSample(ctx context.Context, version *schema.Version, decoder *transcode.Decoder, scratches []store.Scratch, sample Sample) error {
 	content, err := decoder.Decode(ctx, []source.Message{sample.Message}, nil)
+	if err == nil {
+		err = p.showTruncation(ctx, version, &content.Tally)
+	}
 	if err != nil {
 		return err
 	}

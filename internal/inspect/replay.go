@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"chsink/internal/deadletter"
 	"chsink/internal/decode"
 	"chsink/internal/deliver"
+	"chsink/internal/mirror"
 	"chsink/internal/schema"
 	"chsink/internal/status"
 	"chsink/internal/table"
@@ -43,6 +45,7 @@ func ReplayDeadLetters(ctx context.Context, mappings []*Mapping, s Selection, dr
 	r := &replayer{progress: Progress{Reasons: map[string]int{}}, dryRun: dryRun, report: report}
 	s.Replayed = false
 	err := r.run(ctx, mappings, s)
+	err = errors.Join(err, r.repeatTruncations(ctx))
 	return r.progress, err
 }
 
@@ -51,6 +54,8 @@ type replayer struct {
 	progress Progress
 	dryRun   bool
 	report   func(Progress)
+	// sent has the letters of the mappings that apply truncations.
+	sent map[*Mapping]map[transcode.MessageID]bool
 }
 
 // letterBatch is letters that are meant for one table.
@@ -158,12 +163,17 @@ func (m *Mapping) loadForReplay(ctx context.Context, own table.Name) (*schema.Ta
 
 // send has a Sender take the batch through the same steps as a running mapping's.
 func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, letters *deadletter.Replay) error {
+	stream := m.streamInto(tables.Main())
+	stream.Replays = true
 	sender := deliver.NewSender(deliver.Options{
 		Policy: deliver.Policy{TryViews: m.triesViews(), TrustRefusals: true},
 		Tables: tables, Log: letters, DeadLetters: letters.For(tables.Main()),
 		Memory: unaccounted{}, Meter: unaccounted{}, Logger: m.Log,
+		Truncator: mirror.NewTruncator(stream),
 	})
-	attempt := deliver.Replay(letters, letters.Messages(m.Transcoder.TombstonesAreDeletes()), tables.Current())
+	messages := letters.Messages(m.Transcoder.TombstonesAreDeletes())
+	r.noteSent(m, messages)
+	attempt := deliver.Replay(letters, messages, tables.Current())
 
 	var rejected []transcode.Rejected
 	var err error

@@ -142,6 +142,8 @@ type Tally struct {
 	// First is the first dead letter, and Recent has the last few.
 	First  *Failure
 	Recent []*Failure
+	// Truncations are those that no Veto has refused.
+	Truncations []Truncation
 }
 
 // Failure is a short account of one dead letter.
@@ -159,6 +161,7 @@ func (t *Tally) Add(later Tally) {
 	t.Tombstones += later.Tombstones
 	t.Filtered += later.Filtered
 	t.UnknownFields += later.UnknownFields
+	t.Truncations = append(t.Truncations, later.Truncations...)
 
 	if t.First == nil {
 		t.First = later.First

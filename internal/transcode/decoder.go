@@ -211,7 +211,11 @@ func (d *Decoder) offerWidening(m *source.Message, cause error, content *Content
 
 // appendMessage adds all of a message's rows. After an error the caller takes them back.
 func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) error {
-	if err := d.readSafely(m); err != nil {
+	err := d.readSafely(m)
+	if event, isTruncation := errors.AsType[*truncationError](err); isTruncation {
+		return d.noteTruncation(m, event, veto, content)
+	}
+	if err != nil {
 		return d.nameGlue(m, err)
 	}
 	if veto != nil {

@@ -20,7 +20,7 @@ func layers() []string {
 	return []string{
 		"examples", "cmd/sink", "pipeline",
 		"internal/inspect", "internal/admin", "internal/config",
-		"internal/flow", "internal/deliver", "internal/batch", "internal/schema", "internal/deadletter", "internal/transcode",
+		"internal/flow", "internal/deliver", "internal/mirror", "internal/batch", "internal/schema", "internal/deadletter", "internal/transcode",
 		"internal/problem", "internal/store", "writer",
 		"source/kafka", "source/rocketmq", "source/tubemq",
 	}

@@ -1,0 +1,32 @@
+package deliver
+
+import (
+	"context"
+	"maps"
+
+	"chsink/internal/schema"
+)
+
+// reviewTruncations makes dead letters of the batch's truncations that must not be applied.
+func (s *Sender) reviewTruncations(ctx context.Context, a *Attempt, version *schema.Version) error {
+	if s.options.Truncator == nil {
+		return nil
+	}
+	refusals, err := s.options.Truncator.Review(ctx, version, a.batch.Tally().Truncations)
+	if err != nil || len(refusals) == 0 {
+		return err
+	}
+
+	maps.Copy(refusals, a.refused)
+	a.refused, a.refusedUnder = refusals, version.Plans
+	return s.builder.rebuild(ctx, a, version.Plans)
+}
+
+// applyTruncations comes between a batch's rows and its confirmation. So it also removes the
+// batch's own older rows, and whoever sends those again removes them again.
+func (s *Sender) applyTruncations(ctx context.Context, a *Attempt) error {
+	if s.options.Truncator == nil || a.phase != written {
+		return nil
+	}
+	return s.options.Truncator.Apply(ctx, a.batch.Tally().Truncations, &a.removal)
+}

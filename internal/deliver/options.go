@@ -33,11 +33,12 @@ type Options struct {
 	// Lags is that of the source. It is only used with a Rereader, and may be nil.
 	Lags        func() []source.Lag
 	DeadLetters DeadLetters
-	// Carrier is nil unless the messages are change events.
-	Carrier *mirror.Carrier
-	Memory  Memory
-	Meter   Meter
-	Logger  *slog.Logger
+	Memory      Memory
+	Meter       Meter
+	Logger      *slog.Logger
+	// Carrier and Truncator are nil unless the messages are change events.
+	Carrier   *mirror.Carrier
+	Truncator *mirror.Truncator
 }
 
 // Policy is what a mapping has chosen about delivery.

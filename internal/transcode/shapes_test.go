@@ -27,6 +27,7 @@ type shape struct {
 	// schema is the text of the schema file.
 	schema string
 	key    string
+	keys   table.Keys
 }
 
 func (s shape) decoder(t testing.TB, weights ...int) *Decoder {
@@ -49,7 +50,7 @@ func (s shape) decoder(t testing.TB, weights ...int) *Decoder {
 	transcoder = transcoder.Into(tableNamed("own"))
 	var tables []*table.Table
 	for _, target := range transcoder.Targets() {
-		definition := &table.Table{Name: target.Name, Zone: "UTC"}
+		definition := &table.Table{Name: target.Name, Zone: "UTC", Keys: s.keys}
 		for text := range strings.SplitSeq(s.columns, "; ") {
 			name, typ, _ := strings.Cut(text, " ")
 			definition.Columns = append(definition.Columns, table.Column{Name: name, Type: typ})

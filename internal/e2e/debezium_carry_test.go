@@ -167,7 +167,7 @@ func TestABatchWithUnchangedValuesComesOutTheSameAfterAKill(t *testing.T) {
 	sink := r.start(changeStream)
 	r.deliver(r.article("c", 1, 1, `"one"`), r.article("c", 2, 1, `"two"`))
 
-	reached, release := r.holdInsert(testserver.Answer)
+	reached, release := r.holdInsert(testserver.BeforeAck)
 	r.broker.Send(r.article("u", 1, 2, unchanged), r.article("u", 1, 3, unchanged), r.article("u", 2, 2, unchanged), r.article("u", 2, 3, `"later"`))
 	reached()
 	sink.Stop(syscall.SIGKILL)

@@ -21,7 +21,7 @@ const (
 	// mostInquiries bounds how often one batch's past is gathered, as each can name further old keys.
 	mostInquiries = 12
 	// An insert that is younger than recentMove waits for the delete of its old key, at most mostPauses times.
-	recentMove, pause, mostPauses = time.Minute, time.Second, 5
+	recentMove, movePause, mostPauses = time.Minute, time.Second, 5
 )
 
 // ErrTooLarge says that the values of a batch take more than its MostBytes.
@@ -89,21 +89,12 @@ func (c *Carrier) Answer(ctx context.Context, request Request) (transcode.Answer
 			aheadUntil = outcome.waitsSince
 		case isRecent && pauses < mostPauses:
 			pauses++
-			if err := sleep(ctx, pause); err != nil {
-				return nil, err
+			if !pause(ctx, movePause) {
+				return nil, ctx.Err()
 			}
 		default:
 			return outcome.answers, nil
 		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
 	}
 }
 

@@ -57,11 +57,19 @@ func (t *Tables) Unverified(guard *writer.Guard) []string {
 	return guard.Hidden
 }
 
+// ShardedByKeys warns those whose change stream has been loaded by a release that placed rows otherwise.
+const ShardedByKeys = "this change stream's rows go to the shards by their keys; if the table has rows from a release that placed them by their offsets, " +
+	"move those as docs/change-streams.md says, or their old versions stay"
+
 // warn logs what limits the guarantee at a destination, unless it did so the last time too.
 func (t *Tables) warn(d *Destination, guard *writer.Guard) {
 	warnings := slices.Concat(guard.Warnings(), guard.ReadOnly)
 	for _, condition := range t.Unverified(guard) {
 		warnings = append(warnings, "unverified: "+condition)
+	}
+
+	if d.Index == 0 && t.transcoder.ShardsByKey() && d.Plan.HasShards() {
+		warnings = append(warnings, ShardedByKeys)
 	}
 
 	t.mu.Lock()

@@ -37,7 +37,7 @@ type changeStream struct {
 
 func newChangeStream(d *dispatcher, events *debezium.Reader) *changeStream {
 	options := &d.transcoder.options
-	s := &changeStream{dispatcher: d, events: events, usesEnvelope: options.takesEnvelope(), shardsByKey: options.ShardBy == "" && d.tables[0].Plan().HasShards()}
+	s := &changeStream{dispatcher: d, events: events, usesEnvelope: options.takesEnvelope(), shardsByKey: d.transcoder.ShardsByKey() && d.tables[0].Plan().HasShards()}
 	if d.router != nil {
 		s.routing = slices.DeleteFunc(slices.Clone(d.router.scope.Fields()), s.isOwnField)
 	}

@@ -108,7 +108,7 @@ func TestAllChangesOfAKeyGoToOneShard(t *testing.T) {
 		s.key = ""
 		keyless += fmt.Sprint(shardOf(s, int64(id)*5000, change("mysql", "c", "null", row)))
 	}
-	if want := "SHARDS"; got != want || keyless != want {
+	if want := "111212011210"; got != want || keyless != want {
 		t.Errorf("the shards are %s, and without keys %s; want %s", got, keyless, want)
 	}
 }

@@ -207,7 +207,7 @@ func (t *Transcoder) Placement(weights []int) intent.Placement {
 	routing := intent.Routing{
 		Table: t.own, Filter: t.options.Filter, Unnest: t.options.Unnest, Signal: t.options.Signal, Weights: weights, ShardBy: string(t.options.ShardBy),
 	}
-	if t.options.Debezium != nil && t.options.ShardBy == "" {
+	if t.ShardsByKey() {
 		routing.ShardBy = "$key"
 	}
 	for _, route := range t.options.Routes {
@@ -215,6 +215,9 @@ func (t *Transcoder) Placement(weights []int) intent.Placement {
 	}
 	return routing.Placement()
 }
+
+// ShardsByKey reports whether a message's key decides the shard of its rows.
+func (t *Transcoder) ShardsByKey() bool { return t.options.Debezium != nil && t.options.ShardBy == "" }
 
 // Coverage tells what the messages so far have left unfilled in the targets.
 func (t *Transcoder) Coverage() *Coverage { return t.coverage }

@@ -12,6 +12,8 @@ import (
 type Need struct {
 	// Null says that the value is NULL or has one within it. Otherwise it is too large or too fine.
 	Null bool
+	// OtherKind says that the value was refused with ErrOtherKind.
+	OtherKind bool
 	// Declared is the type that the event's schema gives the value, or nil.
 	Declared *Type
 	// KeepsNotNull says that a NULL for the whole column already has a meaning, which must not change.
@@ -19,8 +21,8 @@ type Need struct {
 }
 
 // WiderFor lists the types to which a change stream's column can be altered without any loss, the best
-// first. Unlike Wider it has text only where the source has, as text would also take a value that
-// was refused for being unclear, such as a binary decimal without its scale.
+// first. Unlike Wider it has text only where the source has or sink has inferred the type, as text would also
+// take a value that was refused for being unclear, such as a binary decimal without its scale.
 func (t *Type) WiderFor(need Need) []string {
 	var names []string
 	if need.Declared != nil {
@@ -29,7 +31,7 @@ func (t *Type) WiderFor(need Need) []string {
 	if need.Null {
 		names = append(names, t.withNulls())
 	} else {
-		names = append(names, t.roomier(need.Declared)...)
+		names = append(names, t.roomier(need.Declared, need.OtherKind)...)
 	}
 
 	var distinct []string
@@ -134,12 +136,12 @@ func (t *Type) joinedScalar(declared *Type) string {
 func (t *Type) wholeDigits() int { return len(t.limit.big().String()) - t.scale }
 
 // roomier lists the types of the same sort that hold more, the narrowest first. declared may be nil.
-func (t *Type) roomier(declared *Type) (names []string) {
+func (t *Type) roomier(declared *Type, isOtherKind bool) (names []string) {
 	if !t.isAlterable() || t.Kind == Tuple {
 		return nil
 	}
 	if t.Scalar() {
-		for _, base := range t.roomierScalars(declared != nil && declared.Kind == String) {
+		for _, base := range t.roomierScalars(isOtherKind || declared != nil && declared.Kind == String) {
 			names = append(names, t.wrap(base, false))
 		}
 		return names
@@ -150,16 +152,16 @@ func (t *Type) roomier(declared *Type) (names []string) {
 	if declared != nil && declared.Kind == t.Kind {
 		inner = declared.Elems[last]
 	}
-	for _, name := range t.Elems[last].roomier(inner) {
+	for _, name := range t.Elems[last].roomier(inner, isOtherKind) {
 		names = append(names, t.withElems(func(int, *Type) string { return name }))
 	}
 	return names
 }
 
-func (t *Type) roomierScalars(sourceHasText bool) []string {
+func (t *Type) roomierScalars(needsText bool) []string {
 	const text = "String"
 	wider := t.widerScalars()
-	mayBeText := slices.Contains(wider, text) && (sourceHasText || t.time.Inferred && !t.Kind.Numeric())
+	mayBeText := slices.Contains(wider, text) && (needsText || t.time.Inferred && !t.Kind.Numeric())
 
 	names := slices.DeleteFunc(wider, func(name string) bool {
 		// Someone who has chosen a Date for a timestamp wants its day.

@@ -2,6 +2,8 @@ package column
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
 	"math/big"
 	"strconv"
 	"time"
@@ -53,9 +55,12 @@ func (t *Type) losesTime(second, nanos int64) bool {
 	return t.Kind == Date && (second != 0 || nanos != 0) || t.Kind == DateTime && nanos%Pow10(9-t.scale) != 0
 }
 
+// ErrOtherKind is in the error of an inferred, Exact type for a value that is unlike the earlier ones.
+var ErrOtherKind = errors.New("which was inferred from earlier values")
+
 func (b *Builder) refuseLoss(s []byte) error {
 	if b.Type.time.Exact { // the reason of a change stream's dead letter gets its remedy later
-		return b.refuse(s, "is not of the kind of %s, which was inferred from earlier values", b.Type)
+		return fmt.Errorf("%s is not of the kind of %s, %w", Excerpt(s), b.Type, ErrOtherKind)
 	}
 	return b.refuse(s, "is not of the kind of %s, which was inferred from earlier values; alter the column, or set schema.on_conflict: widen", b.Type)
 }

@@ -52,9 +52,9 @@ func (r *Rows) checkNulls() error {
 	return nil
 }
 
-// WiderTypesFor is WiderTypes for a change stream, with the best type first. isNull says that the column
-// has refused a NULL. declared gives the type of a field in the event's schema, or "".
-func (p *Plan) WiderTypesFor(name string, isNull bool, declared func(field string) string) []string {
+// WiderTypesFor is WiderTypes for a change stream, with the best type first. refusal is the error of the
+// column, or nil. declared gives the type of a field in the event's schema, or "".
+func (p *Plan) WiderTypesFor(name string, refusal error, declared func(field string) string) []string {
 	i := p.columnIndex(name)
 	shardKey, _ := p.options.ShardBy.Column()
 	if i < 0 || i == p.collector || name == shardKey || !p.ruleFor(name).TakesField() {
@@ -62,7 +62,7 @@ func (p *Plan) WiderTypesFor(name string, isNull bool, declared func(field strin
 	}
 
 	c := &p.Columns[i]
-	need := column.Need{Null: isNull, KeepsNotNull: c.hasOwnDefault()}
+	need := column.Need{Null: errors.Is(refusal, ErrNull), OtherKind: errors.Is(refusal, column.ErrOtherKind), KeepsNotNull: c.hasOwnDefault()}
 	if path := c.Paths[0]; len(path) == 1 {
 		if typ, err := column.Parse(declared(path[0]), column.TimeOptions{}); err == nil {
 			need.Declared = typ

@@ -113,3 +113,36 @@ func TestDebeziumBinaryDecimalsDoNotBecomeTextWithoutAWord(t *testing.T) {
 	r.send(event)
 	r.expectText(sink.Log(), `column \"total\" is text`, "decimal.handling.mode=string")
 }
+
+func TestDebeziumWideningsKeepTheOlderValues(t *testing.T) {
+	const clock = `"type":"int64","name":"io.debezium.time.MicroTime"`
+	cases := []struct{ typ, declared, older, newer, want string }{
+		{"Time", clock, "3661000000", "1000001", "01:01:01.000000 00:00:01.000001"},
+		{"Time64(3)", clock, "-3661001000", "1000001", "-01:01:01.001000 00:00:01.000001"},
+		{"Date", `"type":"int32","name":"io.debezium.time.Date","optional":true`, "1", "-1", "1970-01-02 1969-12-31"},
+		{"UInt8", `"type":"int32"`, "255", "-1", "255 -1"},
+		{"Enum8('a' = 1)", `"type":"string"`, `"a"`, `"b"`, "a b"},
+		{"Map(String, Int8)", `"type":"map","values":{"type":"int32","optional":true}`, `{"a":1}`, `{"a":null}`, "{'a':1} {'a':NULL}"},
+		{"Tuple(a Int8, b Int8)", `"type":"struct","fields":[{"field":"a","type":"int32"},{"field":"b","type":"int8","optional":true}]`,
+			`{"a":1,"b":2}`, `{"a":300,"b":null}`, "(1,2) (300,NULL)"},
+	}
+	var columns string
+	var older, newer [][3]string
+	for i, c := range cases {
+		name := fmt.Sprint("c", i)
+		columns += name + " " + c.typ + ", "
+		older, newer = append(older, [3]string{name, c.older, c.declared}), append(newer, [3]string{name, c.newer, c.declared})
+	}
+
+	r := newRig(t)
+	r.broker.CreateTopics(1, nil, r.name)
+	r.withExperimentalTypes("CREATE TABLE t (id Int32, " + columns + evolvedEngine)
+	r.start("envelope: debezium, schema: {on_conflict: widen}")
+	r.send(evolvedEvent(1, older...))
+	r.send(evolvedEvent(2, newer...))
+
+	r.expectNoDeadLetters()
+	for i, c := range cases {
+		r.db.Expect(fmt.Sprintf("SELECT arrayStringConcat(groupArray(toString(c%d)), ' ') FROM (SELECT * FROM t FINAL ORDER BY id) FORMAT TSVRaw", i), c.want)
+	}
+}

@@ -1,10 +1,12 @@
 package transcode
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/table"
@@ -82,7 +84,7 @@ func (w *widener) mend(m *source.Message, found []Widening, refused trialOutcome
 	}
 
 	declared := func(field string) string { return fieldNamed(fields, field).Type }
-	for _, typ := range trial.plans.Tables[target].WiderTypesFor(name, refused.isNull, declared) {
+	for _, typ := range trial.plans.Tables[target].WiderTypesFor(name, refused.refusal, declared) {
 		found[at].Wider.Type = typ
 		found[at].rank++
 		if outcome := w.try(m, found); outcome != refused {
@@ -90,6 +92,16 @@ func (w *widener) mend(m *source.Message, found []Widening, refused trialOutcome
 		}
 	}
 	return nil, refused
+}
+
+// sortOfRefusal returns the sentinel within an error that calls for types of its own, or nil.
+func sortOfRefusal(err error) error {
+	for _, sentinel := range []error{decode.ErrNull, column.ErrOtherKind} {
+		if errors.Is(err, sentinel) {
+			return sentinel
+		}
+	}
+	return nil
 }
 
 // fieldNamed prefers the exact name to another letter case. It returns the zero Field if there is neither.

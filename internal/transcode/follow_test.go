@@ -33,9 +33,9 @@ func update(after string, fields ...string) string {
 	return `{"schema":{"type":"struct","fields":[` + row + `]},"payload":` + payload + `}`
 }
 
-func decimalField(name string, precision, scale int, more string) string {
-	return fmt.Sprintf(`{"field":%q,"type":"bytes","name":"org.apache.kafka.connect.data.Decimal",`+
-		`"parameters":{"scale":"%d","connect.decimal.precision":"%d"}%s}`, name, scale, precision, more)
+func decimalField(precision, scale int, more string) string {
+	return fmt.Sprintf(`{"field":"v","type":"bytes","name":"org.apache.kafka.connect.data.Decimal",`+
+		`"parameters":{"scale":"%d","connect.decimal.precision":"%d"}%s}`, scale, precision, more)
 }
 
 func TestAChangeIsRefusedWithTheAlterThatWouldTakeIt(t *testing.T) {
@@ -51,9 +51,9 @@ func TestAChangeIsRefusedWithTheAlterThatWouldTakeIt(t *testing.T) {
 		{"Int16", "70000", "", "Int32"},
 		{"Nullable(Int16)", "70000", `{"field":"v","type":"int64"}`, "Nullable(Int64)"},
 		{"Int32", `"soon"`, `{"field":"v","type":"string"}`, "String"},
-		{"Int32", `"MDk="`, decimalField("v", 20, 4, ""), "Decimal(20, 4)"},
-		{"Decimal(10, 2)", `"MDk="`, decimalField("v", 14, 4, ""), "Decimal(14, 4)"},
-		{"Decimal(10, 2)", `"MDk="`, decimalField("v", 10, 4, ""), "Decimal(12, 4)"},
+		{"Int32", `"MDk="`, decimalField(20, 4, ""), "Decimal(20, 4)"},
+		{"Decimal(10, 2)", `"MDk="`, decimalField(14, 4, ""), "Decimal(14, 4)"},
+		{"Decimal(10, 2)", `"MDk="`, decimalField(10, 4, ""), "Decimal(12, 4)"},
 		{"Decimal(10, 2)", `"1.234"`, `{"field":"v","type":"string"}`, "Decimal(38, 18)"},
 		{"Decimal(10, 2)", "1.234", "", "Decimal(38, 18)"},
 		{"Float32", "0.123456789012", `{"field":"v","type":"double"}`, "Float64"},

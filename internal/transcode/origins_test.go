@@ -45,7 +45,7 @@ func TestAnAddedColumnGetsTheDefaultThatCanBeTrusted(t *testing.T) {
 		{`{"field":"v","type":"int32","optional":true}`, "1", "", ""},
 		{`{"field":"v","type":"boolean","default":false}`, "true", "", ""},
 		{`{"field":"v","type":"string","default":"it's"}`, `"a"`, `'it\'s'`, ""},
-		{decimalField("v", 10, 2, `,"default":"AJY="`), `"AJY="`, "'1.5'", ""},
+		{decimalField(10, 2, `,"default":"AJY="`), `"AJY="`, "'1.5'", ""},
 		{`{"field":"v","type":"int32","name":"io.debezium.time.Date","default":18263}`, "1", "'2020-01-02'", ""},
 		{zoned + `"1970-01-01T00:00:00.000000Z"}`, `"2024-01-01T00:00:00Z"`, "", "such as now()"},
 		{`{"field":"v","type":"int32","name":"io.debezium.time.Date","default":0}`, "1", "", "such as now()"},
@@ -131,5 +131,20 @@ func TestTextThatLooksLikeABinaryDecimalIsPointedOut(t *testing.T) {
 	s.Debezium.Decimals = "text"
 	if warns(s, `"AJY="`) {
 		t.Error("a column is pointed out though decimals are text")
+	}
+}
+
+func TestAnInferredNumberBecomesTextUnlessThatHidesADecimal(t *testing.T) {
+	_, plans := growthFor(t, stream("id Int32"), []table.Column{{Name: "v", Type: "Nullable(Int64)", Inferred: true}})
+	decoder, err := plans.NewDecoder()
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	for value, want := range map[string]bool{`"unknown"`: true, `"AJY="`: false} {
+		got := outcome(decoder.DecodeAtOnce(shape{}.messages(update(`{"v":` + value + `}`))))
+		if strings.HasSuffix(got, "MODIFY COLUMN `v` Nullable(String)]") != want {
+			t.Errorf("%s: got %s", value, got)
+		}
 	}
 }

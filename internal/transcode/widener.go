@@ -119,8 +119,8 @@ func (w *widener) candidates(c conflict) (all []Widening) {
 type trialOutcome struct {
 	passes   bool
 	conflict conflict
-	// isNull says that the column of a change stream has refused a NULL.
-	isNull bool
+	// refusal is the sort of the conflict, as sortOfRefusal gives it.
+	refusal error
 }
 
 func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
@@ -130,7 +130,7 @@ func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
 	}
 
 	err = trial.readSafely(m)
-	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err), isNull: errors.Is(err, decode.ErrNull)}
+	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err), refusal: sortOfRefusal(err)}
 	for _, row := range trial.tables {
 		row.Rollback()
 	}

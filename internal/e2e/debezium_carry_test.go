@@ -201,7 +201,7 @@ func TestWithoutASelectGrantAnUnchangedValueIsADeadLetter(t *testing.T) {
 	joinCluster(t)
 	r := newAccountRig(t, account{grants: slices.Concat(insertGrants, createGrants, systemGrants)})
 	r.connect("http", r.addresses("http")...)
-	r.create(1, articleColumns+replacingByID)
+	r.db.Query("CREATE TABLE t " + articleColumns + replacingByID)
 	r.start(changeStream)
 
 	r.deliver(r.article("c", 1, 1, `"one"`), r.article("u", 1, 2, unchanged))

@@ -55,7 +55,7 @@ func (a *avroEvents) part(which part) (record format.Record, document []byte, er
 
 func (a *avroEvents) whole() (format.Record, error) { return a.envelope, nil }
 
-func (*avroEvents) mayLack(m *source.Message, p *Placeholder) bool { return p.mayBeIn(m.Value) }
+func (*avroEvents) mayLack(m *source.Message, _ part, p *Placeholder) bool { return p.mayBeIn(m.Value) }
 
 func (a *avroEvents) key(m *source.Message) (format.Record, error) { return a.Open(m, registry.Key) }
 

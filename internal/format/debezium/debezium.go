@@ -42,8 +42,8 @@ type encoding interface {
 	part(which part) (record format.Record, document []byte, err error)
 	// whole returns the envelope as a record, or nil if it is null.
 	whole() (format.Record, error)
-	// mayLack is false if the row in after certainly has no placeholder.
-	mayLack(m *source.Message, p *Placeholder) bool
+	// mayLack is false if the row in that part certainly has no placeholder.
+	mayLack(m *source.Message, which part, p *Placeholder) bool
 	key(m *source.Message) (format.Record, error)
 	// keyLike reads the JSON of a key that has the schema of the message's own.
 	keyLike(m *source.Message, text []byte) (format.Record, error)
@@ -162,11 +162,7 @@ func (r *Reader) findRow() (format.Record, error) {
 		return key, nil
 	}
 
-	which := after
-	if r.kind == Delete && !r.options.Flattened {
-		which = before
-	}
-	row, err := r.partOf(which)
+	row, err := r.partOf(r.partOfRow())
 
 	switch {
 	case row != nil || err != nil:
@@ -197,10 +193,15 @@ func (r *Reader) Version() uint64 { return r.version }
 
 // MayLack is false if the event's row certainly has no placeholder.
 func (r *Reader) MayLack() bool {
-	if r.kind == Delete {
-		return r.Placeholder.mayBeIn(r.message.Value)
+	return r.message.Value != nil && r.values.mayLack(r.message, r.partOfRow(), r.Placeholder)
+}
+
+// partOfRow is the part that has the event's row.
+func (r *Reader) partOfRow() part {
+	if r.kind == Delete && !r.options.Flattened {
+		return before
 	}
-	return r.values.mayLack(r.message, r.Placeholder)
+	return after
 }
 
 // Fill gives a row the change's fields, its version and its flag.

@@ -95,8 +95,8 @@ type jsonEvents struct {
 	parts    [origin + 1][]byte
 	rows     [origin + 1]*jsonRow
 	envelope *jsonRow
-	// hasRowAfter says that the row in after is the current event's. MongoDB has a document there.
-	hasRowAfter bool
+	// isOpen says which of the rows are those of the current event.
+	isOpen [origin + 1]bool
 }
 
 func newJSONEvents(cfg Options, unframe Unframe) *jsonEvents {
@@ -127,7 +127,7 @@ func (p part) memberName() string {
 
 func (j *jsonEvents) open(m *source.Message) (op byte, err error) {
 	clear(j.parts[:])
-	j.hasRowAfter = false
+	clear(j.isOpen[:])
 	j.current, err = j.unwrap(m, registry.Value)
 
 	switch {
@@ -168,7 +168,7 @@ func (j *jsonEvents) part(which part) (record format.Record, document []byte, er
 	row, text := j.rows[which], j.parts[which]
 	switch {
 	case j.isFlattened && which == after:
-		j.hasRowAfter = true
+		j.isOpen[after] = true
 		return row, nil, row.open(j.current.payload, j.current.schema)
 	case j.isFlattened || len(text) == 0:
 		return nil, nil, nil
@@ -176,7 +176,7 @@ func (j *jsonEvents) part(which part) (record format.Record, document []byte, er
 		return nil, j.walker.Text(text), nil
 	}
 
-	j.hasRowAfter = j.hasRowAfter || which == after
+	j.isOpen[which] = true
 	return row, nil, row.open(text, j.current.schema.member(which.memberName()))
 }
 
@@ -187,12 +187,12 @@ func (j *jsonEvents) whole() (format.Record, error) {
 	return j.envelope, j.envelope.open(j.current.payload, j.current.schema)
 }
 
-func (j *jsonEvents) mayLack(_ *source.Message, p *Placeholder) bool {
-	if !j.hasRowAfter {
+func (j *jsonEvents) mayLack(_ *source.Message, which part, p *Placeholder) bool {
+	if !j.isOpen[which] {
 		return false
 	}
 
-	for _, value := range j.rows[after].layout.Values {
+	for _, value := range j.rows[which].layout.Values {
 		if p.mayBeInJSON(value) {
 			return true
 		}

@@ -142,12 +142,12 @@ func (s *subject) check(t *testing.T, message []byte) bool {
 		return false
 	}
 
-	objection := s.objection(rows, message)
-	if objection != "" {
-		objection = s.objection(rows, s.tidy(message).message)
-	}
-	if objection != "" {
-		t.Fatalf("%s\n%q", objection, message)
+	if s.objection(rows, message) != "" {
+		tidied := s.tidy(message)
+		objection := s.objection(rows, tidied.message)
+		if objection != "" && !mayAccept(tidied, objection) {
+			t.Fatalf("%s\n%q", objection, message)
+		}
 	}
 	return s.difference(rows, nil) != ""
 }

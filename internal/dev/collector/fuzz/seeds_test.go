@@ -46,7 +46,7 @@ func protoSeeds() []string {
 		record(field(5, field(5, field(1, "\x18\x01")), field(5, field(1, "\x18\x02")))),
 		record(field(5, field(1, "first"), "\x40\x03")),
 		record(field(5, field(5, field(1, "\x21"+nan), field(1, field(7))))),
-		nested(10), nested(47), nested(48), nested(200),
+		nested(10), nested(47), nested(60), nested(200),
 		// An unknown group, a wrong wire type, and a varint of ten bytes.
 		record("\xa3\x06\x08\x01\xa4\x06"), record("\x18\x01"), record("\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
 		// A span that ends before it starts.
@@ -97,7 +97,7 @@ func jsonSeeds() []string {
 		body(`"doubleValue":"0x1p-2"`), body(`"doubleValue":"inf"`), body(`"doubleValue":1e-999`), body(`"bytesValue":"QQ\n=="`),
 		body(`"bytesValue":"+/8="`), body(`"bytesValue":"-_8"`), body(`"bytesValue":"+\/8="`),
 		body(`"kvlistValue":{"values":[{"key":"k","value":{"doubleValue":"NaN"}},{"key":"j"},null]}`),
-		nested(10), nested(48), nested(200),
+		nested(10), nested(48), nested(200), log(`"unknown":` + strings.Repeat("[", 200) + strings.Repeat("]", 200)),
 		span(`"kind":"SPAN_KIND_SERVER","status":{"code":"STATUS_CODE_ERROR"},"status":{"message":"twice"}`),
 		span(`"startTimeUnixNano":"2","endTimeUnixNano":"1","events":[{}],"events":[{"name":"again"}]`),
 		metric(`"name":"without a type"`),

@@ -36,6 +36,9 @@ func (s *subject) mayRefuse(message []byte, m *model, refusal error) bool {
 	// Without records, but with unknown fields, it is likely of another signal or format.
 	case len(m.rows) == 0 && tidied.hasUnknownField:
 		return true
+	// pdata would drop the records of the other signal without a word.
+	case tidied.hasUnknownField && says("a mapping reads one signal"):
+		return true
 	// The metric may be of a type that is newer than sink. The exporter would drop its whole batch.
 	case m.hasTypelessMetric && tidied.hasUnknownField:
 		return true

@@ -50,6 +50,9 @@ func (s *subject) mayRefuse(message []byte, m *model, refusal error) bool {
 		return true
 	case s.format == sample.JSON && says("nested deeper") && jsonDepth(message) > deepestJSON:
 		return true
+	// Joining the parts of a value copies them, so sink limits how far such values may nest.
+	case says("in several parts lie within each other") && tidied.depth > 0:
+		return true
 	// pdata lets some invalid messages through: see the uses of isInvalid.
 	case tidied.isInvalid:
 		return true

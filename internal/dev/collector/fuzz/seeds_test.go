@@ -29,6 +29,13 @@ func protoSeeds() []string {
 		}
 		return record(field(5, value))
 	}
+	inParts := func(depth int) string {
+		value := field(1, strings.Repeat("core", 100))
+		for range depth {
+			value = field(6, field(1, field(1, "k"), field(2), field(2, value)))
+		}
+		return record(field(5, value))
+	}
 	const one, nan = "\x01\x00\x00\x00\x00\x00\x00\x00", "\x01\x00\x00\x00\x00\x00\xf8\x7f"
 
 	return []string{
@@ -46,7 +53,7 @@ func protoSeeds() []string {
 		record(field(5, field(5, field(1, "\x18\x01")), field(5, field(1, "\x18\x02")))),
 		record(field(5, field(1, "first"), "\x40\x03")),
 		record(field(5, field(5, field(1, "\x21"+nan), field(1, field(7))))),
-		nested(10), nested(47), nested(60), nested(200),
+		nested(10), nested(47), nested(60), nested(200), inParts(2), inParts(20),
 		// An unknown group, a wrong wire type, and a varint of ten bytes.
 		record("\xa3\x06\x08\x01\xa4\x06"), record("\x18\x01"), record("\x10\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
 		// A span that ends before it starts.

@@ -63,7 +63,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 
 // Check tries the mapping's topics, tables and grants, and reports each finding as it is made.
 func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
-	c := checker{mapping: m, report: report, columns: map[string]bool{}}
+	c := checker{mapping: m, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool)}
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
 
@@ -90,6 +90,8 @@ type checker struct {
 	report  func(Finding)
 	// columns has the names of those that the mapping's own tables have or would get.
 	columns map[string]bool
+	// hasCheckedLetters says that a change stream's use of the dead-letter table has been tried.
+	hasCheckedLetters *bool
 }
 
 // checkTopics returns all of the mapping's topics, though it tries only the first of a pattern's.
@@ -197,6 +199,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name, samples []Samp
 		}
 	}
 	c.checkMessages(ctx, tables, version, samples)
+	c.checkStream(ctx, tables, version, samples)
 	return true
 }
 

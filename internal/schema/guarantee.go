@@ -64,6 +64,10 @@ func (t *Tables) warn(d *Destination, guard *writer.Guard) {
 		warnings = append(warnings, "unverified: "+condition)
 	}
 
+	if warning := t.EngineWarning(d.Plan); warning != "" && d.ShardIndex == 0 {
+		warnings = append(warnings, warning)
+	}
+
 	t.mu.Lock()
 	before := t.warned[d.Index]
 	t.warned[d.Index] = warnings

@@ -9,6 +9,8 @@ import (
 type Keys struct {
 	// Engine is the engine's name, without its arguments.
 	Engine string
+	// Arguments are those of the engine that are no texts. A replacing one has its version and is_deleted columns there.
+	Arguments []string
 	// Sorting and Partition name the columns of an insert that those keys are computed from.
 	Sorting, Partition []string
 }

@@ -9,6 +9,7 @@ import (
 	"chsink/internal/cluster"
 	"chsink/internal/deadletter"
 	"chsink/internal/intent"
+	"chsink/internal/mirror"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/transcode"
@@ -43,6 +44,9 @@ type Attempt struct {
 	// refusedUnder the plans that those rows followed.
 	refused      map[transcode.MessageID]error
 	refusedUnder *transcode.Plans
+	// answers has the large values that its events lack. staysWhole says that it cannot be split to make those fit.
+	answers    answers
+	staysWhole bool
 	// searched is the time that it has taken to find them.
 	searched time.Duration
 	// clearedPlans are plans under which the table itself is known to take all rows.
@@ -52,6 +56,8 @@ type Attempt struct {
 	// lettersStored says that the dead letters of the rows now in memory are stored.
 	lettersStored bool
 	published     deadletter.Published
+	// removal is how far the batch's truncations have been applied.
+	removal mirror.Removal
 
 	// charged is what the attempt has taken from the memory budget, and loadedSize about what
 	// its batch takes with its rows in memory.
@@ -326,6 +332,8 @@ func (a *Attempt) successor(part *batch.Batch) *Attempt {
 	next.published = a.published
 	if part.Plans == nil {
 		next.loadedSize = a.loadedSize
+	} else {
+		next.answers = a.answers
 	}
 	return next
 }
@@ -352,6 +360,7 @@ func (a *Attempt) takeLater() (attempts []*Attempt) {
 // unload drops the batch's rows, which a later try builds again.
 func (a *Attempt) unload(memory Memory) {
 	a.batch.Unload()
+	a.answers = answers{}
 	a.settle(memory)
 }
 
@@ -376,7 +385,7 @@ func (a *Attempt) release(memory Memory) {
 
 // size is the memory that the attempt holds.
 func (a *Attempt) size() int {
-	size := a.batch.Size() + len(a.refused)*refusalBytes
+	size := a.batch.Size() + len(a.refused)*refusalBytes + a.answers.bytes
 	for _, rest := range a.later {
 		size += rest.Size()
 	}

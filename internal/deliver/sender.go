@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"chsink/backlog"
+	"chsink/internal/mirror"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
 	"chsink/internal/status"
@@ -120,6 +121,10 @@ func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
 		a.unload(s.options.Memory)
 	}
 
+	if err := s.applyTruncations(ctx, a); err != nil {
+		_ = s.confirmer.catchUp(ctx) // the next try comes back to it
+		return failed(err)
+	}
 	if err := s.confirm(ctx, a); err != nil {
 		return failed(err)
 	}
@@ -155,7 +160,14 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 			return failed(err)
 		}
 		var version *schema.Version
-		if version, err = s.builder.refresh(ctx, a); err != nil {
+		version, err = s.builder.refresh(ctx, a)
+		if errors.Is(err, mirror.ErrTooLarge) {
+			if outcome := s.mender.halve(a); outcome.Kind != mended {
+				return outcome
+			}
+			continue
+		}
+		if err != nil {
 			return failed(err)
 		}
 		if !s.pacer.isDropping {
@@ -168,6 +180,9 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 				return outcome
 			}
 			continue
+		}
+		if err = s.reviewTruncations(ctx, a, version); err != nil {
+			return failed(err)
 		}
 		if s.options.Policy.StopAtBadMessage && a.batch.Tally().DeadLetters > 0 {
 			return s.mender.stopAtBadMessage(a)

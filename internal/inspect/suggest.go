@@ -44,7 +44,16 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 	if err != nil {
 		return "", err
 	}
-	return infer.Create(name, columns, key, storage)
+	statement, err := infer.Create(name, columns, key, storage)
+	if err != nil {
+		return "", err
+	}
+
+	var comments strings.Builder
+	for _, warning := range m.Transcoder.DecimalWarnings(columns, fields) {
+		comments.WriteString("-- " + warning + "\n")
+	}
+	return comments.String() + statement, nil
 }
 
 // designedStatements joins the statements for tables whose columns the format knows.

@@ -21,6 +21,8 @@ type Change struct {
 	NoOrder error
 	// Design is the target's.
 	Design *infer.Design
+	// Warnings say where the columns may leave a change stream's copy unlike its source.
+	Warnings []string
 }
 
 // Changes lists what the tables need for contents that were decoded by these plans.
@@ -40,7 +42,10 @@ func (p *Plans) Changes(contents []Content) []Change {
 		if !p.transcoder.options.Growth.AddColumns {
 			columns = p.withNamedColumns(p.rulesForNewTable(at, fields), columns)
 		}
-		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: key, NoOrder: noOrder})
+
+		change := Change{Target: at, Table: plan.Table, Columns: columns, Key: key, NoOrder: noOrder}
+		p.transcoder.followOrigins(&change, fields)
+		changes = append(changes, change)
 	}
 	return changes
 }

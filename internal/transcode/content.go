@@ -24,7 +24,9 @@ type Content struct {
 	Plans *Plans
 	// Rejected are the messages that become dead letters.
 	Rejected []Rejected
-	Tally    Tally
+	// Questions are the events that have no rows yet. A content that has any must not be sent.
+	Questions []Question
+	Tally     Tally
 
 	// blocks has the shards of the first table, and then those of the next.
 	blocks []column.Block
@@ -144,6 +146,8 @@ type Tally struct {
 	// First is the first dead letter, and Recent has the last few.
 	First  *Failure
 	Recent []*Failure
+	// Truncations are those that no Veto has refused.
+	Truncations []Truncation
 }
 
 // Failure is a short account of one dead letter.
@@ -161,6 +165,7 @@ func (t *Tally) Add(later Tally) {
 	t.Tombstones += later.Tombstones
 	t.Filtered += later.Filtered
 	t.UnknownFields += later.UnknownFields
+	t.Truncations = append(t.Truncations, later.Truncations...)
 
 	if t.First == nil {
 		t.First = later.First

@@ -46,7 +46,8 @@ var ErrLeaveOut = errors.New("leave the message out")
 // NewDecoder fails only if a handler refuses the table.
 func (p *Plans) NewDecoder() (*Decoder, error) {
 	t := p.transcoder
-	d := &Decoder{plans: p, tree: &datum.Tree{}, widener: widener{plans: p}, made: time.Now()}
+	d := &Decoder{plans: p, tree: &datum.Tree{}, made: time.Now()}
+	d.widener = widener{plans: p, owner: d}
 	for _, plan := range p.Tables {
 		d.tables = append(d.tables, format.NewRow(decode.NewRowsOn(plan, d.tree)))
 	}
@@ -112,7 +113,7 @@ func (d *Decoder) DecodeWithin(room int, messages []source.Message) Content {
 		return Undecoded(messages)
 	}
 	if content.newFields != nil {
-		content.undecoded = valueBytes(messages)
+		content.undecoded += valueBytes(messages)
 	}
 	return content
 }
@@ -196,6 +197,9 @@ func (d *Decoder) decode(messages []source.Message, r run) (Content, error) {
 // offerWidening notes the wider types that would take a refused message, and returns the reason of its dead letter.
 // That is never written if the columns are widened, as the content is then made again.
 func (d *Decoder) offerWidening(m *source.Message, cause error, content *Content) error {
+	if d.plans.transcoder.options.Debezium != nil {
+		return d.followSchema(m, cause, content)
+	}
 	if !d.plans.transcoder.options.Growth.Widen {
 		return cause
 	}
@@ -211,13 +215,20 @@ func (d *Decoder) offerWidening(m *source.Message, cause error, content *Content
 
 // appendMessage adds all of a message's rows. After an error the caller takes them back.
 func (d *Decoder) appendMessage(m *source.Message, veto Veto, content *Content) error {
-	if err := d.readSafely(m); err != nil {
+	err := d.readSafely(m)
+	if event, isTruncation := errors.AsType[*truncationError](err); isTruncation {
+		return d.noteTruncation(m, event, veto, content)
+	}
+	if err != nil {
 		return d.nameGlue(m, err)
 	}
 	if veto != nil {
 		if err := veto(m); err != nil {
 			return err
 		}
+	}
+	if d.noteQuestion(m, content) {
+		return nil
 	}
 	if d.fields.watching {
 		if err := d.fields.keep(content); err != nil {

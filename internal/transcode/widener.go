@@ -15,6 +15,8 @@ import (
 // maxTrials bounds the decoders that a widener keeps, and maxWidenings the columns that one message can widen.
 const maxTrials, maxWidenings = 24, 16
 
+var errTooManyWidenings = fmt.Errorf("one message widens at most %d columns, and this needs more", maxWidenings)
+
 // Widening is a column that needs a wider type.
 type Widening struct {
 	// Target is the table's index among the targets.
@@ -28,6 +30,7 @@ type Widening struct {
 // message for tables that have them, so it needs no rules of its own. It belongs to one Decoder.
 type widener struct {
 	plans *Plans
+	owner *Decoder
 	// trials has a decoder for each list of widenings that has been tried.
 	trials map[string]*Decoder
 	// last is what was found last, and is likely to suit the next message too.
@@ -78,7 +81,7 @@ func (w *widener) find(m *source.Message, first conflict) ([]Widening, error) {
 func (w *widener) widest(m *source.Message, next conflict) (found []Widening, refusal error) {
 	for next != (conflict{}) {
 		if len(found) == maxWidenings {
-			return nil, fmt.Errorf("one message widens at most %d columns, and this needs more", maxWidenings)
+			return nil, errTooManyWidenings
 		}
 		if refusal := w.plans.barred[next.column]; refusal != nil {
 			return nil, refusal
@@ -117,6 +120,8 @@ func (w *widener) candidates(c conflict) (all []Widening) {
 type trialOutcome struct {
 	passes   bool
 	conflict conflict
+	// isNull says that the column of a change stream has refused a NULL.
+	isNull bool
 }
 
 func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
@@ -125,8 +130,11 @@ func (w *widener) try(m *source.Message, widenings []Widening) trialOutcome {
 		return trialOutcome{}
 	}
 
+	if stream := w.owner.dispatcher.stream; stream != nil {
+		trial.dispatcher.stream.carried.answers = stream.carried.answers
+	}
 	err = trial.readSafely(m)
-	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err)}
+	outcome := trialOutcome{passes: err == nil, conflict: trial.conflictOf(err), isNull: errors.Is(err, decode.ErrNull)}
 	for _, row := range trial.tables {
 		row.Rollback()
 	}

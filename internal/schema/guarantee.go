@@ -57,6 +57,10 @@ func (t *Tables) Unverified(guard *writer.Guard) []string {
 	return guard.Hidden
 }
 
+// ShardedByKeys warns those whose change stream has been loaded by a release that placed rows otherwise.
+const ShardedByKeys = "this change stream's rows go to the shards by their keys; if the table has rows from a release that placed them by their offsets, " +
+	"move those as docs/change-streams.md says, or their old versions stay"
+
 // warn logs what limits the guarantee at a destination, unless it did so the last time too.
 func (t *Tables) warn(d *Destination, guard *writer.Guard) {
 	warnings := slices.Concat(guard.Warnings(), guard.ReadOnly)
@@ -66,6 +70,9 @@ func (t *Tables) warn(d *Destination, guard *writer.Guard) {
 
 	if warning := t.EngineWarning(d.Plan); warning != "" && d.ShardIndex == 0 {
 		warnings = append(warnings, warning)
+	}
+	if d.Index == 0 && t.transcoder.ShardsByKey() && d.Plan.HasShards() {
+		warnings = append(warnings, ShardedByKeys)
 	}
 
 	t.mu.Lock()

@@ -101,5 +101,4 @@ func (i *instance) expectChangeCase(c changeCase, mapping int, topic string) {
 	if len(reasons) != c.DeadLetters {
 		r.Errorf("the dead letters are %q, want %d", reasons, c.DeadLetters)
 	}
-	r.Logf("the dead letters are %q", reasons)
 }

@@ -51,7 +51,7 @@ func TestCheckWarnsOfWhatAChangeStreamCannotFollow(t *testing.T) {
 		"computed":      {replacing + "ORDER BY (half, id)", "", []string{postgresUpdate}, []string{"the sorting key uses at"}},
 		"partition":     {replacing + "PARTITION BY half ORDER BY id", "", []string{postgresUpdate}, []string{"the partition key uses at", replicaIdentity}},
 		"new partition": {"", "schema: {create: true, partition_by: 'intDiv(at, 9)'}", []string{postgresUpdate}, []string{"the partition key uses at"}},
-		"shard":         {replacing + "ORDER BY id", "shard_by: cityHash64(shop)", []string{postgresUpdate}, []string{"shard_by uses shop", replicaIdentity}},
+		"one shard":     {replacing + "ORDER BY id", "shard_by: cityHash64(shop)", []string{postgresUpdate}, nil},
 		"filter":        {replacing + "ORDER BY id", "filter: 'id > 0 && at > 0'", []string{postgresUpdate}, []string{"the filter uses at", replicaIdentity}},
 		"route":         {replacing + "ORDER BY id", "routes: [{when: 'at > 9', table: t}]", []string{postgresUpdate}, []string{"routes[0] uses at"}},
 		"flattened":     {replacing + "ORDER BY (shop, id)", "debezium: {flattened: true}", []string{orderRow}, []string{"uses shop", "ExtractNewRecordState"}},
@@ -59,6 +59,8 @@ func TestCheckWarnsOfWhatAChangeStreamCannotFollow(t *testing.T) {
 		"whole no more": {replacing + "ORDER BY (shop, id)", "", []string{postgresFull, postgresUpdate}, []string{replicaIdentity}},
 		"mysql":         {replacing + "ORDER BY (shop, id)", "dead_letters: {stop: true}", []string{mysqlInsert}, nil},
 
+		"by op":           {replacing + "ORDER BY (id, shop)", "columns: [{name: shop, from: $.op}]", []string{mysqlInsert}, []string{"shop, which differs in each event"}},
+		"by origin":       {replacing + "ORDER BY (id, shop)", "columns: [{name: shop, from: $.source.table}]", []string{postgresUpdate}, nil},
 		"no dead letters": {replacing + "ORDER BY id", "dead_letters: {stop: true}", []string{postgresUpdate}, []string{"unchanged large values", "dead_letters.stop"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -84,14 +86,18 @@ func TestCheckReadsTheKeysOfAvroEvents(t *testing.T) {
 	r.expectCommand(0, "", []string{"check", "--config", r.configure(r.mapping("format: avro, envelope: debezium"))}, `lacks the field "id"`)
 }
 
-func TestCheckWarnsOfAChangeStreamIntoADistributedTable(t *testing.T) {
-	r := newRig(t)
-	r.db.Query(strings.Replace(streamTableStart, "TABLE t", "TABLE local", 1) + replacing + "ORDER BY id")
-	r.db.Query("CREATE TABLE t AS local ENGINE = Distributed(default, " + r.name + ", local)")
+func TestCheckWarnsOfAChangeStreamOnShards(t *testing.T) {
+	r := newClusterRig(t)
+	r.onBoth(streamTableStart + replacing + "ORDER BY id")
+	r.onBoth("CREATE TABLE spread AS t ENGINE = Distributed(pair, " + r.name + ", t, id)")
 	r.produceKeyed(plain(1), postgresUpdate)
 
-	output, _ := r.command("", "check", "--config", r.configure(r.mapping("envelope: debezium")))
-	r.expectText(output, "WARNING  "+r.name+".t is Distributed, so sink cannot see its sorting key")
+	r.expectCommand(0, "", []string{"check", "--config", r.configure("envelope: debezium, table: spread, topic: " + r.name)},
+		"WARNING  "+r.name+".spread is Distributed, so sink cannot see its sorting key")
+
+	r.clickhouse = "cluster: pair"
+	r.expectCommand(0, "", []string{"check", "--config", r.configure(r.mapping("envelope: debezium, shard_by: cityHash64(shop)"))},
+		"shard_by uses shop", replicaIdentity)
 }
 
 func TestWrongEngineOfAChangeStreamIsLoggedOnce(t *testing.T) {
@@ -113,5 +119,5 @@ func TestCheckNamesTheGrantsThatLargeValuesNeed(t *testing.T) {
 	r.broker.Send(&kgo.Record{Topic: r.name, Key: []byte(plain(1)), Value: []byte(postgresUpdate)})
 
 	r.expectCommand(0, "", []string{"check", "--config", r.configure(r.mapping("envelope: debezium"))},
-		"GRANT SELECT ON `"+r.name+"`.`t` TO", "GRANT SELECT ON `"+r.name+"`.`sink_dead_letters` TO", "2 warning(s)")
+		"GRANT SELECT ON `"+r.name+"`.`t` TO", "GRANT SELECT ON `"+r.name+"`.`sink_dead_letters` TO", "sink_dead_letters_moves` TO", "3 warning(s)")
 }

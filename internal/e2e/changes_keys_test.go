@@ -44,6 +44,7 @@ func TestStreamWithoutAKeyWaitsForATableMadeByHand(t *testing.T) {
 
 	file := r.configure(r.mapping(exact + creatingStream))
 	r.expectCommand(1, "", []string{"preview", "--config", file}, advice...)
+	r.expectCommand(1, postgresInsert, []string{"preview", "--config", file, "-"}, "A file of samples never has keys")
 	r.expectCommand(1, "", []string{"check", "--config", file}, advice...)
 	draft := []string{"init", "--topic", r.name, "--brokers", r.brokers, "--database", r.name, "--table", "t"}
 	r.expectCommand(1, "", draft, append(advice, "--order-by")...)

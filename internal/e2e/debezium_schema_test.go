@@ -105,7 +105,7 @@ func TestDebeziumOlderRowsShowAnAddedColumnsDefault(t *testing.T) {
 func TestDebeziumBinaryDecimalsDoNotBecomeTextWithoutAWord(t *testing.T) {
 	r := newRig(t)
 	const event = `{"before":null,"after":{"id":1,"total":"AJY=","state":"paid"},"source":{"connector":"postgresql"},"op":"c"}`
-	draft := r.expectCommand(0, event, []string{"init", "--topic", "a", "-"}, `-- column "total" is text`, "scale: N", "decimal.handling.mode=string")
+	draft := r.expectCommand(0, event, []string{"init", "--topic", "a", "--order-by", "id", "-"}, `-- column "total" is text`, "scale: N", "decimal.handling.mode=string")
 	r.expectNoText(draft, `column "state"`)
 
 	r.broker.CreateTopics(1, nil, r.name)

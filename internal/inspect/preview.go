@@ -2,6 +2,7 @@ package inspect
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -65,7 +66,11 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 			continue
 		}
 		p.truncator = mirror.NewTruncator(m.streamInto(name))
-		if err := p.showTable(ctx, m.tablesOf(name), own); err != nil {
+		err := p.showTable(ctx, m.tablesOf(name), own)
+		if file != nil && errors.Is(err, transcode.ErrNoOrder) {
+			err = fmt.Errorf("%w\nA file of samples never has keys. Without the file, the preview reads those of the topic", err)
+		}
+		if err != nil {
 			return p.tally, err
 		}
 	}

@@ -114,7 +114,7 @@ func changesFor(ctx context.Context, tables *schema.Tables, version *schema.Vers
 // checkKeys compares what decides a row's place with the events' key.
 func (s streamChecker) checkKeys(k streamKeys) {
 	name, keys := k.plan.Table.Name, k.plan.Table.Keys
-	if shardColumn, _ := s.mapping.Config.ShardBy.Column(); shardColumn != "" {
+	if shardColumn, _ := s.mapping.Config.ShardBy.Column(); shardColumn != "" && k.plan.HasShards() {
 		s.checkPlace(k, "shard_by", []string{shardColumn}, "remove shard_by, so that the events' key chooses the shard")
 	}
 	if !keys.Replaces() {
@@ -138,30 +138,31 @@ func (s streamChecker) checkPlace(k streamKeys, place string, columns []string, 
 	if changing := k.among(columns, ofEvent); len(changing) > 0 {
 		s.warn(fmt.Sprintf("%s uses %s, which differs in each event, so updates and deletes leave the old row; %s", subject, strings.Join(changing, ", "), remedy))
 	}
-	s.warnOfOldRows(subject, k.among(columns, ofRow), remedy)
+	s.warnOfOldRows(subject, k.among(columns, ofRow), "An update that changes such a value then leaves the old row, and a delete is a dead letter", remedy)
 }
 
-// checkConditions warns of a filter or a route that a row can leave unnoticed.
+// checkConditions warns of a filter or a route for which an event does not tell where its row has been.
 func (s streamChecker) checkConditions(subject string) {
 	if len(s.survey.Key) == 0 {
 		return
 	}
+	const harm = "An update or a delete then puts a deleted row into each table that may have the old one, " +
+		"which finds that row only in a ReplacingMergeTree that is ordered by the key alone"
 	k := streamKeys{options: s.options, fields: s.survey.Key}
 	for _, condition := range s.mapping.Transcoder.Conditions() {
 		outside := slices.DeleteFunc(condition.Fields, func(field string) bool { return k.steadinessOfField(field) != ofRow })
-		s.warnOfOldRows(subject+": "+condition.Name, outside, "let it use only the fields of the key")
+		s.warnOfOldRows(subject+": "+condition.Name, outside, harm, "let it use only the fields of the key")
 	}
 }
 
 // warnOfOldRows warns of values outside the key, unless the events have them as they were before a change.
-func (s streamChecker) warnOfOldRows(subject string, outside []string, otherwise string) {
+func (s streamChecker) warnOfOldRows(subject string, outside []string, harm, otherwise string) {
 	remedies := s.remediesAtSource(func(from *transcode.SourceTable) bool { return from.LacksBefore || s.options.Flattened })
 	if len(outside) == 0 || remedies == "" {
 		return
 	}
-	s.warn(fmt.Sprintf("%s uses %s, outside the events' key (%s), and no sampled update shows that the source sends the old row.\n"+
-		"An update that changes such a value then leaves the old row, and a delete is a dead letter. Either %s\nor %s",
-		subject, strings.Join(outside, ", "), strings.Join(s.survey.Key, ", "), remedies, otherwise))
+	s.warn(fmt.Sprintf("%s uses %s, outside the events' key (%s), and no sampled update shows that the source sends the old row.\n%s.\nEither %s\nor %s",
+		subject, strings.Join(outside, ", "), strings.Join(s.survey.Key, ", "), harm, remedies, otherwise))
 }
 
 // remediesAtSource says how to have whole old rows sent for the chosen source tables. It is empty if there are none.
@@ -217,7 +218,7 @@ func (s streamChecker) checkLargeValues(ctx context.Context, version *schema.Ver
 		return
 	}
 	for _, plan := range version.Plans.Tables {
-		s.checkSelect(ctx, plan.Table.Name)
+		s.checkGrant(ctx, "SELECT", plan.Table.Name, "an update that has one")
 	}
 
 	// The dead-letter table is the same for all tables of the mapping.
@@ -226,23 +227,30 @@ func (s streamChecker) checkLargeValues(ctx context.Context, version *schema.Ver
 	}
 	*s.hasCheckedLetters = true
 
-	const noTable = "unchanged large values: there is no dead-letter table, as %s is set, so %s; remove that key, or have the source log whole rows (REPLICA IDENTITY FULL)"
+	s.checkGrant(ctx, "SELECT", s.mapping.DeadLetters.Plan().Table.Name, "an update that has one")
+
+	moves, privileges := s.mapping.DeadLetters.Moves().Plan().Table.Name, "INSERT, SELECT"
+	if _, err := s.mapping.Store.Describe(ctx, moves); err != nil {
+		privileges = "CREATE TABLE, " + privileges
+	}
+	s.checkGrant(ctx, privileges, moves, "a change of the key of a row that has one")
+
+	const noTable = "unchanged large values: dead letters go to no table, as %s is set, so %s; remove that key, or have the source log whole rows (REPLICA IDENTITY FULL)"
 	switch letters := s.mapping.Config.DeadLetters; {
 	case letters.Stop:
 		s.warn(fmt.Sprintf(noTable, "dead_letters.stop", "an update whose value cannot be carried over pauses the mapping"))
 	case letters.Topic != "":
-		s.warn(fmt.Sprintf(noTable, "dead_letters.topic", "sink cannot see that a row's last change was a dead letter"))
-	default:
-		s.checkSelect(ctx, s.mapping.DeadLetters.Plan().Table.Name)
+		s.warn(fmt.Sprintf(noTable, "dead_letters.topic", "an update that follows a dead letter of its row can get an outdated value"))
 	}
 }
 
-func (s streamChecker) checkSelect(ctx context.Context, name table.Name) {
-	err := s.mapping.Store.CheckGrant(ctx, "SELECT", name)
+// checkGrant warns of a missing grant, without which such a change is a dead letter.
+func (s streamChecker) checkGrant(ctx context.Context, privileges string, name table.Name, change string) {
+	err := s.mapping.Store.CheckGrant(ctx, privileges, name)
 	switch {
 	case errors.Is(err, writer.ErrUnverified):
 		s.report(findingOf(err, "unchanged large values, from "+name.String(), ""))
 	case err != nil:
-		s.warn(fmt.Sprintf("unchanged large values cannot be carried over without reading %s, so an update that has one is a dead letter: %v", name, err))
+		s.warn(fmt.Sprintf("unchanged large values cannot be carried over without %s, so %s is a dead letter: %v", name, change, err))
 	}
 }

@@ -50,7 +50,7 @@ func (k streamKeys) steadinessOf(c decode.Column) steadiness {
 	if path.StartsAtMessage() {
 		return k.steadinessInEnvelope(path[1:])
 	}
-	return k.steadinessOfField(path[0])
+	return k.steadinessOfField(c.Field())
 }
 
 func (k streamKeys) steadinessOfField(name string) steadiness {
@@ -65,11 +65,8 @@ func (k streamKeys) steadinessOfField(name string) steadiness {
 
 func (k streamKeys) steadinessInEnvelope(path []string) steadiness {
 	namesOfOrigin := []string{"connector", "name", "db", "schema", "table", "collection", "keyspace"}
-	switch {
-	case len(path) == 2 && path[0] == "source" && slices.Contains(namesOfOrigin, path[1]):
+	if len(path) == 2 && path[0] == "source" && slices.Contains(namesOfOrigin, path[1]) {
 		return steady
-	case len(path) >= 2 && (path[0] == "after" || path[0] == "before"):
-		return k.steadinessOfField(path[1])
 	}
 	return ofEvent
 }

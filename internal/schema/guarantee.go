@@ -68,6 +68,9 @@ func (t *Tables) warn(d *Destination, guard *writer.Guard) {
 		warnings = append(warnings, "unverified: "+condition)
 	}
 
+	if warning := t.EngineWarning(d.Plan); warning != "" && d.ShardIndex == 0 {
+		warnings = append(warnings, warning)
+	}
 	if d.Index == 0 && t.transcoder.ShardsByKey() && d.Plan.HasShards() {
 		warnings = append(warnings, ShardedByKeys)
 	}

@@ -109,6 +109,7 @@ func (m *mapping) newWorker(own table.Name) *flow.Worker {
 		Tables:      schema.New(m.config.SchemaOptions(), m.transcoder.Into(own), m.store, log),
 		DeadLetters: deadletter.NewWriter(m.deadLetters, own, publisher),
 		Truncator:   mirror.NewTruncator(stream),
+		Versions:    mirror.NewVersionGuard(stream),
 		Pause:       m.pause, Pool: m.shared.pool, Budget: m.shared.budget, Observer: m.history, Log: log,
 	})
 }

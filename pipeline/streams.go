@@ -12,7 +12,8 @@ import (
 // streamInto describes the way into one of the mapping's own tables.
 func (m *mapping) streamInto(own table.Name, log *slog.Logger) mirror.Stream {
 	return mirror.Stream{
-		Transcoder: m.transcoder.Into(own), Source: m.group.source, Store: m.store, DeadLetters: m.deadLetters, OtherWriter: m.otherWriter, Log: log,
+		Transcoder: m.transcoder.Into(own), Source: m.group.source, Store: m.store, DeadLetters: m.deadLetters,
+		TableFor: m.config.TableFor, OtherWriter: m.otherWriter, Log: log,
 	}
 }
 

@@ -194,6 +194,7 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 			t.Keys.Partition = append(t.Keys.Partition, column.Name)
 		}
 		column.Inferred = comment == table.InferredMark+column.Type
+		column.FromSource = table.HasSourceMark(comment)
 		t.Columns = append(t.Columns, column)
 		version ^= hash
 		return nil

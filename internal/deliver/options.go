@@ -36,8 +36,9 @@ type Options struct {
 	Memory      Memory
 	Meter       Meter
 	Logger      *slog.Logger
-	// Truncator is nil unless the messages are change events.
+	// Truncator and Versions are nil unless the messages are change events.
 	Truncator *mirror.Truncator
+	Versions  *mirror.VersionGuard
 }
 
 // Policy is what a mapping has chosen about delivery.

@@ -159,7 +159,7 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 			return failed(err)
 		}
 		var version *schema.Version
-		if version, err = s.builder.refresh(ctx, a); err != nil {
+		if version, err = s.refresh(ctx, a); err != nil {
 			return failed(err)
 		}
 		if !s.pacer.isDropping {
@@ -191,6 +191,7 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 		}
 
 		err = failure.err
+		s.spreadVersions(ctx, failure)
 		if class := problem.ClassOf(err); class == writer.Row || class == writer.View {
 			s.refusedAt = time.Now()
 			if a.batch.Plans == nil {

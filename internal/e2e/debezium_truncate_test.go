@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -214,6 +215,35 @@ func TestTruncationOfAnEarlierTopicIsNotReplayed(t *testing.T) {
 
 	r.replayWith(0, applying, "0 replayed, 1 still fail", "created again")
 	r.db.Expect(idsIn("t"), "[1]")
+}
+
+func TestTruncationThatOvertakesAReplayIsRepeated(t *testing.T) {
+	r := newRig(t)
+	r.create(1, copyOfIDs)
+	r.start(applying)
+	r.change(insertedAt(1, 1, 1000))
+	r.db.Query("ALTER TABLE t MODIFY COLUMN n Int32")
+
+	reached, release := r.holdInsert(testserver.BeforeOpen)
+	file := r.configure(r.mapping(applying))
+	var replay sync.WaitGroup
+	replay.Go(func() { r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", file}, "1 replayed") })
+	reached()
+	r.change(truncatedAt(2), insertedAt(3, 2, 0))
+	release(testserver.Pass)
+	replay.Wait()
+
+	r.db.Expect(idsIn("t"), "[2]")
+}
+
+func TestRefusedTruncationHoldsAMappingThatStops(t *testing.T) {
+	r := newRig(t)
+	r.create(2, copyOfIDs)
+	sink := r.start(applying + "dead_letters: {stop: true}")
+	r.broker.Produce(r.name, 0, insertedAt(1, 1, 0), truncatedAt(2), insertedAt(3, 2, 0))
+
+	sink.awaitTrouble(status.CauseDeadLetters, "has 2 partitions")
+	r.db.Await(idsIn("t"), "[1]")
 }
 
 func TestTruncationWaitsForItsGrant(t *testing.T) {

@@ -26,8 +26,9 @@ type Options struct {
 	Source      source.Source
 	Tables      *schema.Tables
 	DeadLetters *deadletter.Writer
-	// Truncator is nil unless the messages are change events.
+	// Truncator and Versions are nil unless the messages are change events.
 	Truncator *mirror.Truncator
+	Versions  *mirror.VersionGuard
 
 	// These are shared with other workers.
 	Pause    *Pause
@@ -78,7 +79,7 @@ func NewWorker(options Options) *Worker {
 		Policy: options.Policy, Pace: deliver.NewPace(options.Limits.Interval), Limits: options.Limits, Distance: &w.distance,
 		Tables: options.Tables, Log: groupLog{options.Source, recorder}, Rereader: rereader, Lags: options.Source.Lags,
 		DeadLetters: options.DeadLetters, Memory: w.account, Meter: w.meter, Logger: options.Log,
-		Truncator: options.Truncator,
+		Truncator: options.Truncator, Versions: options.Versions,
 	}}
 	w.intake = &intake{
 		senders: w.senders, assembler: batch.NewAssembler(options.Limits, options.Policy.Exact), tracks: map[*source.Assignment]*batch.Track{},
@@ -107,6 +108,12 @@ func (w *Worker) Prepare(ctx context.Context) error {
 	ctx = w.label(ctx)
 	if err := w.options.Tables.Prepare(ctx); err != nil {
 		return err
+	}
+	// The mark is left to the first batch, as a reload prepares while the old mapping still writes.
+	if versions := w.options.Versions; versions != nil {
+		if _, err := versions.Check(ctx, w.options.Tables.Current()); err != nil {
+			return err
+		}
 	}
 
 	if !w.options.Policy.StopAtBadMessage {

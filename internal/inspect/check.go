@@ -189,6 +189,7 @@ func (c checker) checkTables(ctx context.Context, own table.Name, topics []strin
 			c.checkLookup(ctx, version.Plans.Tables[i].Table, target.Design.Lookup)
 		}
 	}
+	c.checkVersions(ctx, own, version)
 	c.checkTruncations(ctx, own, version, topics)
 	c.checkMessages(ctx, tables, version, samples)
 	return true

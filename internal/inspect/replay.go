@@ -155,7 +155,11 @@ func (m *Mapping) loadForReplay(ctx context.Context, own table.Name) (*schema.Ta
 	options := m.Config.SchemaOptions()
 	options.Exact = false
 	tables := schema.New(options, m.Transcoder.Into(own), m.Store, m.Log)
-	if _, err := tables.Load(ctx); err != nil {
+	_, err := tables.Load(ctx)
+	if err == nil {
+		err = m.requireVersions(ctx, tables)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("mapping %s: %w", m.Config.Name, err)
 	}
 	return tables, nil
@@ -169,7 +173,7 @@ func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, 
 		Policy: deliver.Policy{TryViews: m.triesViews(), TrustRefusals: true},
 		Tables: tables, Log: letters, DeadLetters: letters.For(tables.Main()),
 		Memory: unaccounted{}, Meter: unaccounted{}, Logger: m.Log,
-		Truncator: mirror.NewTruncator(stream),
+		Truncator: mirror.NewTruncator(stream), Versions: mirror.NewVersionGuard(stream),
 	})
 	messages := letters.Messages(m.Transcoder.TombstonesAreDeletes())
 	r.noteSent(m, messages)

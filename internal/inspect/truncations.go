@@ -17,7 +17,8 @@ import (
 // streamInto describes the way into one of the mapping's own tables.
 func (m *Mapping) streamInto(own table.Name) mirror.Stream {
 	return mirror.Stream{
-		Transcoder: m.Transcoder.Into(own), Source: m.Source, Store: m.Store, DeadLetters: m.DeadLetters, OtherWriter: m.otherWriter, Log: m.Log,
+		Transcoder: m.Transcoder.Into(own), Source: m.Source, Store: m.Store, DeadLetters: m.DeadLetters,
+		TableFor: m.Config.TableFor, OtherWriter: m.otherWriter, Log: m.Log,
 	}
 }
 

@@ -27,6 +27,9 @@ type Routing struct {
 	// Weights has an entry for each shard.
 	Weights []int
 	ShardBy string
+	// SourceVersions says that a change stream's versions are not offsets. Its truncations would
+	// remove all rows that a batch has stored with offsets.
+	SourceVersions bool
 }
 
 // Route sends the records for which When holds to Table.
@@ -50,6 +53,9 @@ func (r Routing) Placement() Placement {
 	}
 	if r.Signal != "" {
 		parts = append(parts, "signal", r.Signal)
+	}
+	if r.SourceVersions {
+		parts = append(parts, "version", "source")
 	}
 	if len(r.Weights) > 1 {
 		parts = append(parts, "shards", fmt.Sprint(r.Weights), r.ShardBy)

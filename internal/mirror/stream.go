@@ -9,6 +9,7 @@ import (
 	"chsink/internal/deadletter"
 	"chsink/internal/decode"
 	"chsink/internal/store"
+	"chsink/internal/table"
 	"chsink/internal/transcode"
 	"chsink/source"
 	"chsink/writer"
@@ -21,6 +22,8 @@ type Stream struct {
 	Source      source.Source
 	Store       store.Cluster
 	DeadLetters *deadletter.Table
+	// TableFor names the mapping's own table for a topic.
+	TableFor func(topic string) table.Name
 	// OtherWriter names what else fills one of a topic's tables, like "topic orders". It returns "" if nothing does.
 	OtherWriter func(ctx context.Context, topic string) (string, error)
 	// Replays says that the messages are dead letters, whose topic may have been created again since.

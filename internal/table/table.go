@@ -46,6 +46,8 @@ type Column struct {
 	Expression string
 	// Inferred says that sink has chosen the type from values, and nobody has changed it or its comment since.
 	Inferred bool
+	// FromSource says that the column has a change stream's versions, and that those are positions in its source's log.
+	FromSource bool
 }
 
 // InferredMark starts the comment of an Inferred column, and its type follows. It is a stored format, of version 1.
@@ -99,7 +101,10 @@ func (t *Table) Definition() string {
 // SQL defines the column.
 func (c Column) SQL() string {
 	text := strings.TrimSpace(Identifier(c.Name) + " " + c.Type + " " + c.Kind + " " + c.Expression)
-	if c.Inferred {
+	switch {
+	case c.FromSource:
+		text += " COMMENT " + Literal(sourceMark)
+	case c.Inferred:
 		text += " COMMENT " + Literal(InferredMark+c.Type)
 	}
 	return text

@@ -37,9 +37,23 @@ func (p *Plans) Changes(contents []Content) []Change {
 		if !p.transcoder.options.Growth.AddColumns {
 			columns = p.withNamedColumns(plan, columns)
 		}
+		p.markVersions(columns)
 		changes = append(changes, Change{Target: at, Table: plan.Table, Columns: columns, Key: fields.Key})
 	}
 	return changes
+}
+
+// markVersions has a new version column say that it gets positions in the source's log, if it does.
+func (p *Plans) markVersions(columns []table.Column) {
+	options := p.transcoder.options.Debezium
+	if options == nil || !options.VersionsFromSource() {
+		return
+	}
+	for i, c := range columns {
+		if c.Name == options.VersionColumn {
+			columns[i] = table.Column{Name: c.Name, Type: "UInt64", FromSource: true}
+		}
+	}
 }
 
 // joinNewFields merges what the contents say of one table, as far as the table has room.

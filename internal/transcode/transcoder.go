@@ -204,6 +204,7 @@ func (t *Transcoder) Placement(weights []int) intent.Placement {
 	routing := intent.Routing{
 		Table: t.own, Filter: t.options.Filter, Unnest: t.options.Unnest, Signal: t.options.Signal, Weights: weights, ShardBy: string(t.options.ShardBy),
 	}
+	routing.SourceVersions = t.options.Debezium != nil && t.options.Debezium.VersionsFromSource()
 	for _, route := range t.options.Routes {
 		routing.Routes = append(routing.Routes, intent.Route{When: route.When, Table: route.Table, Continue: route.Continue})
 	}

@@ -110,6 +110,7 @@ func (m *mapping) newWorker(own table.Name) *flow.Worker {
 		DeadLetters: deadletter.NewWriter(m.deadLetters, own, publisher),
 		Carrier:     mirror.NewCarrier(stream),
 		Truncator:   mirror.NewTruncator(stream),
+		Versions:    mirror.NewVersionGuard(stream),
 		Pause:       m.pause, Pool: m.shared.pool, Budget: m.shared.budget, Observer: m.history, Log: log,
 	})
 }

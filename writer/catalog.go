@@ -198,6 +198,7 @@ func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Tabl
 		}
 		column.Inferred = comment == table.InferredMark+column.Type
 		column.SourceDefault = comment == table.SourceDefaultMark && column.Kind == "DEFAULT"
+		column.FromSource = table.HasSourceMark(comment)
 		t.Columns = append(t.Columns, column)
 		version ^= hash
 		return nil

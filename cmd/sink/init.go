@@ -228,7 +228,7 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 			break
 		}
 		if errors.Is(err, transcode.ErrNoOrder) {
-			return "", "", fmt.Errorf("%w\nTo draft the table, name those columns with --order-by. A file of samples never has keys", err)
+			return "", "", fmt.Errorf("%w\nTo draft the table, name those columns with --order-by", err)
 		}
 
 		// Any text is CSV of one column, so that proves nothing.

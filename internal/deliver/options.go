@@ -36,9 +36,10 @@ type Options struct {
 	Memory      Memory
 	Meter       Meter
 	Logger      *slog.Logger
-	// Carrier and Truncator are nil unless the messages are change events.
+	// These three are nil unless the messages are change events.
 	Carrier   *mirror.Carrier
 	Truncator *mirror.Truncator
+	Versions  *mirror.VersionGuard
 }
 
 // Policy is what a mapping has chosen about delivery.

@@ -160,7 +160,7 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 			return failed(err)
 		}
 		var version *schema.Version
-		version, err = s.builder.refresh(ctx, a)
+		version, err = s.refresh(ctx, a)
 		if errors.Is(err, mirror.ErrTooLarge) {
 			if outcome := s.mender.halve(a); outcome.Kind != mended {
 				return outcome
@@ -199,6 +199,7 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 		}
 
 		err = failure.err
+		s.spreadVersions(ctx, failure)
 		if class := problem.ClassOf(err); class == writer.Row || class == writer.View {
 			s.refusedAt = time.Now()
 			if a.batch.Plans == nil {

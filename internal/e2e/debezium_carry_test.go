@@ -235,4 +235,13 @@ func TestAKeysRowsMeetOnOneShardAndTakeTheirValuesAlongARoute(t *testing.T) {
 		r.db.Expect(fmt.Sprintf("SELECT count(), uniqExact(n), countIf(body = 'body ' || toString(id)) FROM cluster(pair, %s.%s) FINAL", r.name, name), "2500\t1\t2500")
 	}
 	r.expectText(sink.Log(), "by their keys")
+
+	// The manual's way to move rows relies on this.
+	r.onBoth("CREATE TABLE moved AS t")
+	r.db.Query(fmt.Sprintf("CREATE TABLE mover AS t ENGINE = Distributed(pair, %s, moved, cityHash64(toString(id)))", r.name))
+	r.db.Query(fmt.Sprintf("INSERT INTO mover SELECT * FROM cluster(pair, %s.t) SETTINGS distributed_foreground_insert = 1", r.name))
+	const sums = "SELECT count(), sum(id) FROM %s FINAL"
+	if got, want := r.onBoth(fmt.Sprintf(sums, "t")), r.onBoth(fmt.Sprintf(sums, "moved")); got != want {
+		t.Errorf("the shards have %q, and through a Distributed table %q", got, want)
+	}
 }

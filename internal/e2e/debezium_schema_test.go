@@ -105,6 +105,7 @@ func TestDebeziumOlderRowsShowAnAddedColumnsDefault(t *testing.T) {
 func TestDebeziumBinaryDecimalsDoNotBecomeTextWithoutAWord(t *testing.T) {
 	r := newRig(t)
 	const event = `{"before":null,"after":{"id":1,"total":"AJY=","state":"paid"},"source":{"connector":"postgresql"},"op":"c"}`
+	r.expectCommand(0, event, []string{"init", "--topic", "a", "-"}, `-- column "total" is text`, "ORDER BY <the columns of the source's primary key>")
 	draft := r.expectCommand(0, event, []string{"init", "--topic", "a", "--order-by", "id", "-"}, `-- column "total" is text`, "scale: N", "decimal.handling.mode=string")
 	r.expectNoText(draft, `column "state"`)
 

@@ -49,12 +49,19 @@ func Create(name table.Name, columns []table.Column, key []string, storage Stora
 	if err != nil {
 		return "", err
 	}
+	return storage.statement(name, definitionsOf(columns), columns, sorting), nil
+}
 
-	var lines []string
+// CreateUnordered writes a statement that no server takes until a person has named its sorting key.
+func CreateUnordered(name table.Name, columns []table.Column, storage Storage) string {
+	return storage.statement(name, definitionsOf(columns), columns, sortingKey{sql: "<the columns of the source's primary key>", isNullable: true})
+}
+
+func definitionsOf(columns []table.Column) (lines []string) {
 	for _, c := range columns {
 		lines = append(lines, c.SQL())
 	}
-	return storage.statement(name, lines, columns, sorting), nil
+	return lines
 }
 
 // sortingKey is what follows ORDER BY.

@@ -41,10 +41,13 @@ func (m *Mapping) SuggestTable(ctx context.Context, file io.Reader) (string, err
 	fields := content.NewFields(0)
 	columns := fields.Fitted(transcode.CountRows(content.Blocks(0)))
 	key, err := content.Plans.NewSortingKey(0, fields.Key, columns)
-	if err != nil {
-		return "", err
+	var statement string
+	switch {
+	case err == nil:
+		statement, err = infer.Create(name, columns, key, storage)
+	case file != nil: // which has no keys, whatever the topic has
+		statement, err = infer.CreateUnordered(name, columns, storage), nil
 	}
-	statement, err := infer.Create(name, columns, key, storage)
 	if err != nil {
 		return "", err
 	}

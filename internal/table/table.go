@@ -48,6 +48,8 @@ type Column struct {
 	Inferred bool
 	// SourceDefault says that the DEFAULT is that of a change stream's source. It is for rows that lack the field, and never stands for a NULL.
 	SourceDefault bool
+	// FromSource says that the column has a change stream's versions, and that those are positions in its source's log.
+	FromSource bool
 }
 
 // SourceDefaultMark is the comment of a column with a SourceDefault. It is a stored format, of version 1.
@@ -104,9 +106,12 @@ func (t *Table) Definition() string {
 // SQL defines the column.
 func (c Column) SQL() string {
 	text := strings.TrimSpace(Identifier(c.Name) + " " + c.Type + " " + c.Kind + " " + c.Expression)
-	if c.Inferred {
+	switch {
+	case c.FromSource:
+		text += " COMMENT " + Literal(sourceMark)
+	case c.Inferred:
 		text += " COMMENT " + Literal(InferredMark+c.Type)
-	} else if c.SourceDefault {
+	case c.SourceDefault:
 		text += " COMMENT " + Literal(SourceDefaultMark)
 	}
 	return text

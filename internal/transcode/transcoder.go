@@ -210,6 +210,7 @@ func (t *Transcoder) Placement(weights []int) intent.Placement {
 	if t.ShardsByKey() {
 		routing.ShardBy = "$key"
 	}
+	routing.SourceVersions = t.options.Debezium != nil && t.options.Debezium.VersionsFromSource()
 	for _, route := range t.options.Routes {
 		routing.Routes = append(routing.Routes, intent.Route{When: route.When, Table: route.Table, Continue: route.Continue})
 	}

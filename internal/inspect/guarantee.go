@@ -32,7 +32,7 @@ func (c checker) checkGuarantee(ctx context.Context, tables *schema.Tables, d *s
 	for _, replica := range guard.ReadOnly {
 		c.report(Finding{Level: Problem, Text: replica})
 	}
-	for _, warning := range guard.Warnings() {
+	for _, warning := range append(guard.Warnings(), tables.PlacementWarnings(d)...) {
 		c.report(Finding{Level: Note, Text: warning})
 	}
 	for _, condition := range tables.Unverified(guard) {

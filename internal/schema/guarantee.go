@@ -57,22 +57,24 @@ func (t *Tables) Unverified(guard *writer.Guard) []string {
 	return guard.Hidden
 }
 
-// ShardedByKeys warns those whose change stream has been loaded by a release that placed rows otherwise.
-const ShardedByKeys = "this change stream's rows go to the shards by their keys; if the table has rows from a release that placed them by their offsets, " +
-	"move those as docs/change-streams.md says, or their old versions stay"
+// PlacementWarnings are for those whose change stream has been loaded by a release that placed rows otherwise. Only the first destination has any.
+func (t *Tables) PlacementWarnings(d *Destination) []string {
+	if d.Index > 0 || !t.transcoder.ShardsByKey() || !d.Plan.HasShards() {
+		return nil
+	}
+	return []string{"this change stream's rows go to the shards by their keys; if the table has rows from a release that placed them by their offsets, " +
+		"move those as docs/change-streams.md says, or their old versions stay"}
+}
 
 // warn logs what limits the guarantee at a destination, unless it did so the last time too.
 func (t *Tables) warn(d *Destination, guard *writer.Guard) {
-	warnings := slices.Concat(guard.Warnings(), guard.ReadOnly)
+	warnings := slices.Concat(guard.Warnings(), guard.ReadOnly, t.PlacementWarnings(d))
 	for _, condition := range t.Unverified(guard) {
 		warnings = append(warnings, "unverified: "+condition)
 	}
 
 	if warning := t.EngineWarning(d.Plan); warning != "" && d.ShardIndex == 0 {
 		warnings = append(warnings, warning)
-	}
-	if d.Index == 0 && t.transcoder.ShardsByKey() && d.Plan.HasShards() {
-		warnings = append(warnings, ShardedByKeys)
 	}
 
 	t.mu.Lock()

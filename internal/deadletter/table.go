@@ -49,6 +49,9 @@ func NewTable(options Options, servers store.DeadLetters) (*Table, error) {
 // Plan describes the table's columns.
 func (t *Table) Plan() *decode.Plan { return t.plan }
 
+// Topic is where the mapping's dead letters go if they can. It is empty if all go to the table.
+func (t *Table) Topic() string { return t.options.Topic }
+
 // Create makes the table where it is missing.
 func (t *Table) Create(ctx context.Context) error {
 	return t.store.CreateDeadLetters(ctx, t.plan.Table, t.options.TTL)

@@ -150,7 +150,7 @@ func (b builder) placementChange(a *Attempt, version *schema.Version, sharding i
 	case a.first.placement == intent.Moved():
 		return fmt.Errorf("an open batch of %s has been resumed under other tables or shards, and was not closed; run sink resume again, which may repeat that batch", topic)
 	case a.first.placement != version.Placement:
-		return fmt.Errorf("an open batch of %s was meant for another table than %s, or other routes, filters or shards; run the old configuration %s",
+		return fmt.Errorf("an open batch of %s was meant for another table than %s, or other routes, filters, shards or versions; run the old configuration %s",
 			topic, main, orResume)
 	case a.first.sharding.Reordered(version.Addresses()):
 		return fmt.Errorf("an open batch of %s was sent when the shards were listed in another order; run the old configuration %s", topic, orResume)

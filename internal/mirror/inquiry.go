@@ -151,6 +151,10 @@ func (q *inquiry) topics() (topics []string) {
 
 // readLetters adds the keys' dead letters, which may have changed values that the tables do not show.
 func (q *inquiry) readLetters(ctx context.Context) error {
+	if topic := q.stream.DeadLetters.Topic(); topic != "" {
+		return fmt.Errorf("%w, as a dead letter in the topic %s may have changed it; remove dead_letters.topic", history.ErrUnreadable, topic)
+	}
+
 	byOffset := !q.stream.Transcoder.Options().Debezium.VersionsFromSource()
 	for _, topic := range q.topics() {
 		search := q.stream.DeadLetters.Search(topic)

@@ -265,3 +265,26 @@ func TestTruncationWaitsForItsGrant(t *testing.T) {
 	r.broker.AwaitNoLag(r.name, r.name)
 	r.db.Expect(idsIn("granted"), "[2]")
 }
+
+// testTruncation also reads the command by which a running mutation is found. An engine runs one
+// statement at a time, so no test can hold a mutation here.
+func (v release) testTruncation(t *testing.T) {
+	r := v.newRig(t)
+	r.create(1, copyOfIDs)
+	r.broker.Produce(r.name, 0, insertedAt(1, 1, 0), truncatedAt(2), insertedAt(3, 2, 0))
+
+	r.start(applyingBySource).awaitConfirmed(3)
+	r.db.Expect(idsIn("t"), "[2]")
+	r.db.Expect("SELECT replaceRegexpAll(command, '[()`]', '') FROM system.mutations WHERE database = currentDatabase()",
+		"DELETE WHERE _version < 9223372036854775810")
+}
+
+func (v release) testReplicatedTruncation(t *testing.T) {
+	r := v.newReplicatedDatabaseRig(t)
+	r.db.Query("CREATE TABLE t (id Int32, n Int8, _version UInt64, _deleted UInt8) ENGINE = ReplicatedReplacingMergeTree(_version, _deleted) ORDER BY id")
+	r.broker.Produce(r.name, 0, insertedAt(1, 1, 0), truncatedAt(2), insertedAt(3, 2, 0))
+
+	r.start(exact + applyingBySource).awaitConfirmed(3)
+	r.db.Expect(idsIn("t"), "[2]")
+	r.db.Expect(versionComment, sourceMark)
+}

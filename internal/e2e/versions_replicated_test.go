@@ -25,6 +25,7 @@ func testReplicated(t *testing.T) {
 	t.Run("window time", v.testReplicatedWindowTime)
 	t.Run("old batch", v.testReplicatedOldBatch)
 	t.Run("quorum", v.testUnreachableQuorum)
+	t.Run("truncation", v.testReplicatedTruncation)
 
 	t.Run("database creates tables", v.testReplicatedDatabaseCreatesTables)
 	t.Run("database replays dead letters", v.testReplicatedDatabaseReplaysDeadLetters)

@@ -51,6 +51,7 @@ func TestVersions(t *testing.T) {
 			t.Run("retries", v.testRetries)
 			t.Run("refused rows", v.testRefusedRows)
 			t.Run("view errors", v.testViewErrors)
+			t.Run("truncation", v.testTruncation)
 			if version == testserver.ReplicatingEngineVersion {
 				t.Run("replicated", testReplicated)
 			}

@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,6 +50,7 @@ func FuzzShortcutsOfAField(f *testing.F) {
 		"UInt8", "Nullable(Int64)", "Int128", "Float32", "Float64", "Decimal(9, 2)", "Bool", "String", "LowCardinality(String)", "FixedString(4)", "Enum8('a' = 1)",
 		"UUID", "IPv4", "Date", "DateTime64(3)", "Time", "Array(String)", "Array(Date)", "Map(String, Int8)", "Variant(Int64, String)", "Dynamic", "JSON",
 	}
+	typesWithScale := []string{"Float64", "Decimal(9, 2)", "String", "Array(String)"}
 	schemas := []*connectSchema{
 		nil, {Type: "string"}, {Type: "bytes"}, {Type: "int32", logical: datum.Logical{Meaning: datum.Days}},
 		{Type: "string", logical: datum.Logical{Meaning: datum.ZonedText}},
@@ -63,7 +65,7 @@ func FuzzShortcutsOfAField(f *testing.F) {
 
 			for _, scale := range []*int{nil, new(2)} {
 				for _, typ := range types {
-					if scale != nil && !strings.Contains("Float64 Decimal(9, 2) String Array(String)", typ) {
+					if scale != nil && !slices.Contains(typesWithScale, typ) {
 						continue
 					}
 					rig := valueRig{T: t, rule: decode.Rule{Scale: scale}}

@@ -240,7 +240,7 @@ func (s streamChecker) checkLargeValues(ctx context.Context, version *schema.Ver
 	case letters.Stop:
 		s.warn(fmt.Sprintf(noTable, "dead_letters.stop", "an update whose value cannot be carried over pauses the mapping"))
 	case letters.Topic != "":
-		s.warn(fmt.Sprintf(noTable, "dead_letters.topic", "an update that follows a dead letter of its row can get an outdated value"))
+		s.warn(fmt.Sprintf(noTable, "dead_letters.topic", "values are carried over only within a batch"))
 	}
 }
 

@@ -142,14 +142,20 @@ func (c *Carrier) answerFrom(ctx context.Context, q *inquiry) (outcome, error) {
 		}
 
 		found := q.find(event, question.Fields)
+		if saved := q.parcelFor(rerouting(event)); saved != nil {
+			found = saved.open(question.Fields)
+		}
 		added += found.Size()
 		if added > q.request.MostBytes {
 			return o, ErrTooLarge
 		}
 		if question.Fields == nil {
 			o.answers[question.Message] = &transcode.Answer{}
-			parcels = append(parcels, c.pack(q, event, found)...)
+			parcels = append(parcels, c.pack(q, event, moveOut(event), found)...)
 			continue
+		}
+		if leavesItsTables(q.request.Plans, question, found) {
+			parcels = append(parcels, c.pack(q, event, rerouting(event), found)...)
 		}
 
 		o.answers[question.Message] = answerOf(q, found)
@@ -174,18 +180,28 @@ func answerOf(q *inquiry, found *finding) *transcode.Answer {
 	return &transcode.Answer{Earlier: found.Earlier}
 }
 
-// pack returns the letter that saves the values of a delete's key, or none if it has one or they are not to be kept.
-func (c *Carrier) pack(q *inquiry, event *transcode.Event, found *finding) []*decode.Letter {
-	m := moveOut(event)
-	if q.hasParcel(m) || q.parcelsUnreadable != nil || errors.Is(found.failure, errSuperseded) {
+// leavesItsTables reports whether an event has taken values from a row that it deletes, and may put them into another table.
+func leavesItsTables(plans *transcode.Plans, question transcode.Question, found *finding) bool {
+	for at, takes := range question.Takers {
+		isOwn := func(v transcode.StoredValue) bool { return v.Table == plans.Tables[at].Table.Name.String() }
+		if takes && slices.ContainsFunc(found.Stored, isOwn) {
+			return false
+		}
+	}
+	return len(plans.Tables) > 1 && len(found.Stored) > 0
+}
+
+// pack returns the letter that saves the values of a move, or none if it has one or they are not to be kept.
+func (c *Carrier) pack(q *inquiry, event *transcode.Event, m move, found *finding) []*decode.Letter {
+	if q.parcelFor(m) != nil || q.parcelsUnreadable != nil || errors.Is(found.failure, errSuperseded) {
 		return nil
 	}
 	if len(found.Donors) > 0 && len(c.stream.Transcoder.Options().Exclude) > 0 {
-		found = &finding{failure: errors.New("its last change has excluded fields, and so was not saved")}
+		return nil // those have the excluded fields
 	}
 
 	text, _ := json.Marshal(parcelOf(m, found)) // it has only texts and bytes
-	letter := &decode.Letter{Message: event.Message, Table: c.stream.Transcoder.Own().String(), Reason: "the values of a key that has changed"}
+	letter := &decode.Letter{Message: event.Message, Table: c.stream.Transcoder.Own().String(), Reason: "the values of a row that has moved"}
 	letter.Key, letter.Value, letter.Headers = []byte(m.OldKey), text, nil
 	return []*decode.Letter{letter}
 }

@@ -85,7 +85,8 @@ func (r *trial) decode(messages []source.Message, answers transcode.Answers) tra
 }
 
 // write builds a batch and stores it. No row may ever have a value that its source did not have then.
-func (r *trial) write(messages []source.Message) transcode.Content {
+// A table of the name lost gets nothing.
+func (r *trial) write(messages []source.Message, lost table.Name) transcode.Content {
 	read := func(_ context.Context, visit func(*source.Message) error) error {
 		for i := range messages {
 			r.check(visit(&messages[i]))
@@ -107,13 +108,15 @@ func (r *trial) write(messages []source.Message) transcode.Content {
 		if want := r.source.told[[2]int{row.id, row.n}]; !row.isDeleted && row.article != want {
 			r.Fatalf("a row is %+v, where the source had %+v", row, want)
 		}
-		r.copies.rows = append(r.copies.rows, row)
+		if row.table != lost {
+			r.copies.rows = append(r.copies.rows, row)
+		}
 	}
 	r.copies.merge(r.random)
 	return content
 }
 
-// sendBatch takes a little of some partitions. Now and then it is built and sent again, as after a crash.
+// sendBatch takes a little of some partitions. Now and then it is built and sent again, as after a crash, which may leave one table without it.
 func (r *trial) sendBatch() {
 	var messages []source.Message
 	ends := r.source.confirmed
@@ -125,10 +128,10 @@ func (r *trial) sendBatch() {
 		}
 	}
 
-	r.write(messages)
 	for r.random.IntN(4) == 0 {
-		r.write(messages)
+		r.write(messages, table.Name{Table: []string{"t", "thirds", "none"}[r.random.IntN(3)]})
 	}
+	r.write(messages, table.Name{})
 	r.source.confirmed = ends
 }
 
@@ -146,7 +149,7 @@ func (r *trial) replay() (reasons []string) {
 	r.stream.Replays = true
 	defer func() { r.stream.Replays = false }()
 	for messages := range slices.Chunk(r.copies.openLetters(), 1+r.random.IntN(20)) {
-		content := r.write(messages)
+		content := r.write(messages, table.Name{})
 		for i := range messages {
 			delete(r.copies.letters, transcode.IDOf(&messages[i]))
 		}
@@ -165,6 +168,9 @@ func TestEveryCarriedValueIsTheOneThatTheSourceHad(t *testing.T) {
 			for range 12 {
 				for range r.random.IntN(20) {
 					r.source.change()
+				}
+				if seed%2 == 1 && r.random.IntN(3) == 0 {
+					r.source.resend()
 				}
 				r.sendBatch()
 				if r.random.IntN(6) == 0 {

@@ -199,9 +199,6 @@ func (q *inquiry) readTables(ctx context.Context) error {
 		}
 		sought = append(sought, slices.DeleteFunc(slices.Clone(question.Fields), func(f string) bool { return slices.Contains(sought, f) })...)
 	}
-	if len(q.parcelKeys()) > 0 {
-		sought = nil // a parcel may be made of them
-	}
 
 	for at, plan := range q.request.Plans.Tables {
 		if plan.Table.Missing {
@@ -282,12 +279,13 @@ func storedValues(query *history.Query, row history.Row) (values []transcode.Sto
 	return values
 }
 
-// parcelKeys lists the old keys of the moves that the events tell of.
+// parcelKeys lists the old keys of the moves that the events tell of, or may.
 func (q *inquiry) parcelKeys() (keys []string) {
 	for _, event := range q.events {
 		if m := moveInto(event); m != nil && len(event.Lacks) > 0 {
 			keys = append(keys, m.OldKey)
-		} else if event.IsDelete && event.OtherKey != "" {
+		}
+		if event.IsDelete && event.OtherKey != "" || len(event.Lacks) > 0 && len(q.request.Plans.Tables) > 1 {
 			keys = append(keys, event.Key)
 		}
 	}

@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -108,6 +109,27 @@ func (u *upstream) change() {
 		u.write("c", other, row, header("oldkey", id))
 	default:
 		u.write("u", id, row)
+	}
+}
+
+// resend sends the last messages again, as a connector does after a crash.
+func (u *upstream) resend() {
+	since := fmt.Appendf(nil, `"lsn":%d,`, u.lsn-u.random.IntN(12))
+	for at, log := range u.log {
+		first := slices.IndexFunc(log, func(m source.Message) bool { return bytes.Contains(m.Value, since) })
+		if first < 0 {
+			continue
+		}
+		sent := map[string]bool{}
+		for _, m := range log[:first] {
+			sent[string(m.Value)] = true
+		}
+		for _, m := range log[first:] {
+			if !sent[string(m.Value)] {
+				sent[string(m.Value)], m.Offset = true, int64(len(u.log[at]))
+				u.log[at] = append(u.log[at], m)
+			}
+		}
 	}
 }
 

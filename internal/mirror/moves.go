@@ -30,9 +30,16 @@ func moveOut(e *transcode.Event) move {
 	return move{OldKey: e.Key, NewKey: e.OtherKey, Place: e.Place, Time: e.Time}
 }
 
+// rerouting is the move of an update that takes its row to another table, under the same key.
+func rerouting(e *transcode.Event) move {
+	return move{OldKey: e.Key, NewKey: e.Key, Place: fmt.Sprintf("%s, version %d", e.Place, e.Version), Time: e.Time}
+}
+
 // likeness is 0 if another move of the same old key is not this one. It is highest for the same place in the source's log.
 func (m *move) likeness(other move) int {
 	switch {
+	case other.OldKey == other.NewKey:
+		return 0
 	case m.Place != "" && m.Place == other.Place:
 		return 2
 	case m.Time == other.Time && (other.NewKey == m.NewKey || other.NewKey == ""):
@@ -43,6 +50,7 @@ func (m *move) likeness(other move) int {
 
 // parcel has the values that an old key had, for the new key to take. The old key's row cannot keep
 // them: once it is deleted, or the key is used again, a merge may remove it at any time.
+// The same holds for a row that a route moves, if only the table that it leaves is written before a crash.
 //
 // Its JSON is a stored format, of version 1.
 type parcel struct {

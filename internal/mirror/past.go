@@ -104,7 +104,12 @@ func (p *past) findBefore(m *move, sought fields) *finding {
 	return found
 }
 
-// hasParcel reports whether the values of a move have been saved.
-func (p *past) hasParcel(m move) bool {
-	return slices.ContainsFunc(p.parcels[m.OldKey], func(saved *parcel) bool { return saved.Move == m })
+// parcelFor returns the saved values of a move, or nil.
+func (p *past) parcelFor(m move) *parcel {
+	for _, saved := range p.parcels[m.OldKey] {
+		if saved.Move == m {
+			return saved
+		}
+	}
+	return nil
 }

@@ -32,6 +32,12 @@ type entry struct {
 	sought fields
 }
 
+// follows reports whether the log has had an event after another, with none of the key missing between them.
+// A connector that restarts sends older events again, behind newer ones.
+func (e *entry) follows(other *entry) bool {
+	return e.isInLog && other.isInLog && e.event.Message.Offset > other.event.Message.Offset
+}
+
 // fields names some fields. The nil value stands for all.
 type fields []string
 
@@ -137,7 +143,7 @@ func (t *timeline) continues(at int, sought fields) bool {
 	}
 	e, before := t.entries[at], t.entries[at-1]
 	isPlain := before.found != nil && before.found.failure == nil && before.sought.equal(sought) && !before.event.IsDelete
-	return isPlain && before.isInLog && e.isInLog && moveInto(e.event) == nil
+	return isPlain && e.follows(before) && moveInto(e.event) == nil
 }
 
 // lookBack goes through the earlier entries, for as long as they are to be trusted.
@@ -181,7 +187,7 @@ func (t *timeline) lookBack(at int, sought fields, isTrusted func(*entry) bool) 
 // it may have been merged away, so only its neighbours in the log and the rows from it onwards are to be trusted.
 func (t *timeline) findAgain(at int, sought fields) *finding {
 	own := t.entries[at]
-	f := t.lookBack(at, sought, func(e *entry) bool { return e.isInLog && own.isInLog })
+	f := t.lookBack(at, sought, own.follows)
 	if f.failure == nil && f.awaits == nil {
 		return f
 	}
@@ -189,7 +195,7 @@ func (t *timeline) findAgain(at int, sought fields) *finding {
 	// A later row has the same values if no change up to it has set them.
 	for i := at; i <= t.latestRow && !own.event.IsDelete; i++ {
 		e := t.entries[i]
-		leavesThem := e.isInLog && own.isInLog && !e.event.IsDelete && moveInto(e.event) == nil && f.rest.lackedBy(e.event.Lacks).equal(f.rest)
+		leavesThem := i > at && e.follows(t.entries[i-1]) && !e.event.IsDelete && moveInto(e.event) == nil && f.rest.lackedBy(e.event.Lacks).equal(f.rest)
 		if i > at && !leavesThem {
 			break
 		}

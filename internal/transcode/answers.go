@@ -9,6 +9,8 @@ type Question struct {
 	Key, OtherKey string
 	// Fields are those that the event lacks. They are nil for the delete of a key that changes, whose values the new key may lack.
 	Fields []string
+	// Takers says for each table whether it gets the row. It is nil if that depends on those fields.
+	Takers []bool
 }
 
 // questionBytes is about the memory of a Question beside its keys.

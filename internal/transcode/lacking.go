@@ -42,7 +42,7 @@ func (s *changeStream) giveChange(m *source.Message, key debezium.Key, kind debe
 
 	answer := &Answer{}
 	if needed := s.neededOf(row); len(needed) > 0 {
-		answer, err = s.answerTo(m, key, needed)
+		answer, err = s.answerTo(m, key, needed, row.takers)
 		if answer == nil {
 			return err
 		}
@@ -120,7 +120,7 @@ func (s *changeStream) keepsUnknown(at int, field string) bool {
 }
 
 // answerTo returns nil if the event cannot have its values. It has then asked for them, or the error says why not.
-func (s *changeStream) answerTo(m *source.Message, key debezium.Key, needed fieldSet) (*Answer, error) {
+func (s *changeStream) answerTo(m *source.Message, key debezium.Key, needed fieldSet, takers []bool) (*Answer, error) {
 	answer := s.carried.answers[IDOf(m)]
 	switch {
 	case !key.Exists():
@@ -132,12 +132,12 @@ func (s *changeStream) answerTo(m *source.Message, key debezium.Key, needed fiel
 	case !s.carried.mayAsk:
 		return nil, lackOf(needed[0], errors.New("only a run or a replay looks its earlier value up"))
 	}
-	return nil, s.ask(m, key, needed)
+	return nil, s.ask(m, key, needed, takers)
 }
 
 // ask outdates the key.
-func (s *changeStream) ask(m *source.Message, key debezium.Key, fields []string) (err error) {
-	question := &Question{Message: IDOf(m), Key: key.JSON(), Fields: fields}
+func (s *changeStream) ask(m *source.Message, key debezium.Key, fields []string, takers []bool) (err error) {
+	question := &Question{Message: IDOf(m), Key: key.JSON(), Fields: fields, Takers: takers}
 	question.OtherKey, err = s.otherKey()
 	if err == nil {
 		s.carried.question = question
@@ -168,10 +168,10 @@ func (s *changeStream) asksForMove(m *source.Message, old *oldRow) bool {
 
 	for i := range s.mirrors {
 		mayBeLacked := func(c decode.Column) bool {
-			return c.Field() != "" && old.isInDoubt(c.Field()) && s.mirrors[i].mayTakeLarge(c.Field())
+			return c.Field() != "" && old.mayBeMadeUp(c.Field()) && s.mirrors[i].mayTakeLarge(c.Field())
 		}
 		if slices.ContainsFunc(s.mirrors[i].Columns, mayBeLacked) {
-			return s.ask(m, old.key, nil) == nil
+			return s.ask(m, old.key, nil, nil) == nil
 		}
 	}
 	return false

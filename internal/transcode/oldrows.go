@@ -43,13 +43,13 @@ func (s *changeStream) readOldRow(m *source.Message, key debezium.Key, isDelete 
 
 	o.takers, err = s.takersOf(o.row)
 	o.mayHave = o.takers
-	if !slices.ContainsFunc(s.routing, o.isInDoubt) {
+	if !slices.ContainsFunc(s.routing, o.mayBeMadeUp) {
 		return o, err
 	}
 	if err != nil || !o.isTold {
 		o.takers = make([]bool, len(s.tables))
 	}
-	o.mayHave = s.router.mayRoute(o.isInDoubt)
+	o.mayHave = s.router.mayRoute(o.mayBeMadeUp)
 	return o, nil
 }
 
@@ -74,6 +74,11 @@ func (o *oldRow) isInDoubt(field string) bool {
 		return false
 	}
 	return !o.isTold || o.fillers.has(field) || o.member(o.row, field) == datum.None
+}
+
+// mayBeMadeUp is isInDoubt for the choices in which a needless doubt costs only a spare row.
+func (o *oldRow) mayBeMadeUp(field string) bool {
+	return o.isInDoubt(field) || o.key.Exists() && !o.key.Has(field) && !o.isOwnField(field) && o.events.HidesFillers()
 }
 
 // hasOnlyKey reports whether all other fields are in doubt. A real row seldom has nothing but zeros and defaults.

@@ -82,6 +82,8 @@ func TestARowThatLeavesAFilterOrARouteIsDeletedThere(t *testing.T) {
 		change("mysql", "u", newOrder, paidOrder), "1 'new' 5 0 1 // 1 'paid' 5 0 0 //  // ",
 		change("postgresql", "u", "null", paidOrder), "1 '' 0 0 1 // 1 'paid' 5 0 0 //  // ",
 		change("postgresql", "d", onlyKey, "null"), "1 '' 0 0 1 // 1 '' 0 0 1 //  // ",
+		// Without a schema, any value may be a column's default.
+		change("postgresql", "d", `{"id":1,"state":"new","n":0}`, "null"), "1 'new' 0 0 1 // 1 '' 0 0 1 //  // ",
 	)
 }
 
@@ -136,6 +138,18 @@ func TestControlEventsAreCounted(t *testing.T) {
 		`{"source":{},"ddl":"DROP TABLE t"}`, "[1 filtered]",
 		`{"id":1}`, "!no change of a row",
 		`{"id":1,"__deleted":"false"}`, "!debezium.flattened",
+	)
+}
+
+func TestAFlattenedRowIsNoControlEventForItsColumnsNames(t *testing.T) {
+	s := stream("id Int32")
+	s.Debezium.Flattened = true
+	s.expect(t,
+		`{"id":1,"source":"a","ddl":"b"}`, "1 0 0[2 unknown]",
+		`{"id":1,"aggregate_type":"a","type":"b","additional_data":"c"}`, "1 0 0[3 unknown]",
+		`{"id":1,"status":"a","event_count":1,"data_collections":[],"__deleted":"true"}`, "1 0 1[4 unknown]",
+		`{"source":{},"ddl":"DROP TABLE t"}`, "[1 filtered]",
+		`{"id":"1","aggregate_type":"Initial Snapshot","type":"STARTED","additional_data":{}}`, "[1 filtered]",
 	)
 }
 

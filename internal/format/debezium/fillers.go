@@ -24,7 +24,8 @@ func (r *Reader) Fillers(tree *datum.Tree, old datum.Node) (names []string) {
 	declared := r.row.Fields()
 	for name, value := range tree.Members(old) {
 		isDefault := func(f format.Field) bool {
-			return f.Default != "" && f.Name == string(name) && f.Default == string(tree.AppendJSON(nil, value))
+			// A value with a second reading is spelt otherwise than its default, and so may always be that.
+			return f.Default != "" && f.Name == string(name) && (tree.HasAlias(value) || f.Default == string(tree.AppendJSON(nil, value)))
 		}
 		if isZero(tree, value) || slices.ContainsFunc(declared, isDefault) {
 			names = append(names, string(name))
@@ -32,6 +33,9 @@ func (r *Reader) Fillers(tree *datum.Tree, old datum.Node) (names []string) {
 	}
 	return names
 }
+
+// HidesFillers reports whether any field of a delete's row may be made up, as no schema has the defaults.
+func (r *Reader) HidesFillers() bool { return r.kind == Delete && r.Source.MayOmitValues() && !r.HasSchema() }
 
 // isZero is also true of an array or an object that has only zeros.
 func isZero(tree *datum.Tree, value datum.Node) bool {

@@ -87,14 +87,16 @@ func (s *Source) opWithoutEnvelope() (byte, error) {
 	}
 	isHeartbeat := hasAll("ts_ms") && s.tree.End(s.object) == s.object+2
 	isTransaction := hasAll("status", "id", "event_count", "data_collections")
-	isSchemaChange := hasAll("source", "ddl") || hasAll("source", "tableChanges")
-	isNotification := hasAll("aggregate_type", "type", "additional_data")
+	isObject := func(name string) bool { return hasAll(name) && s.tree.Kind(s.member(name)) == datum.Object }
+	isSchemaChange := isObject("source") && (hasAll("ddl") || hasAll("tableChanges"))
+	isNotification := isObject("additional_data") && hasAll("aggregate_type", "type")
 	op, deleted := s.textOf("__op"), s.textOf("__deleted")
+	isMarkedAsRow := op != "" || deleted != ""
 
 	switch {
-	case whole == nil || isHeartbeat || isTransaction || isSchemaChange || isNotification:
+	case whole == nil || !isMarkedAsRow && (isHeartbeat || isTransaction || isSchemaChange || isNotification):
 		return 'm', nil
-	case !s.isFlattened && (op != "" || deleted != ""):
+	case !s.isFlattened && isMarkedAsRow:
 		return 0, errors.New("the event has been flattened; set debezium.flattened: true")
 	case !s.isFlattened:
 		return 0, nil

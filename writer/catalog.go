@@ -171,24 +171,27 @@ func (c *catalog) readVersions(ctx context.Context, query *versionQuery) error {
 // readColumns reads a table from the server, and caches it.
 func (c *catalog) readColumns(ctx context.Context, name table.Name) (*table.Table, error) {
 	sql := fmt.Sprintf(`SELECT name, type, default_kind, default_expression, comment, timezone(), %s, %s,
-		toBool(is_in_sorting_key), toBool(is_in_partition_key), ifNull((SELECT any(if(empty(engine_full), engine, engine_full)) FROM system.tables WHERE database = %[3]s AND name = %[4]s), '')
+		toBool(is_in_sorting_key), toBool(is_in_partition_key),
+		(SELECT [any(if(empty(engine_full), engine, engine_full)), any(sorting_key)] FROM system.tables WHERE database = %[3]s AND name = %[4]s)
 		FROM system.columns WHERE database = %[3]s AND table = %[4]s ORDER BY position`, allYears, columnHash, table.Literal(name.Database), table.Literal(name.Table))
 
 	t := &table.Table{Name: name}
 	var version uint64
 	err := c.sql.query(ctx, sql, func(row driver.Rows) error {
 		var column table.Column
-		var comment, engine string
+		var comment string
+		var engineAndOrder []string
 		var sorts, partitions bool
 		var hash uint64
 		err := row.Scan(&column.Name, &column.Type, &column.Kind, &column.Expression, &comment, &t.Zone, &t.AllYears.Date32, &t.AllYears.DateTime64, &hash,
-			&sorts, &partitions, &engine)
+			&sorts, &partitions, &engineAndOrder)
 		if err != nil {
 			return err
 		}
 
 		if len(t.Columns) == 0 {
-			t.Keys.Engine, t.Keys.Arguments = sqltext.SplitEngine(engine)
+			t.Keys.Engine, t.Keys.Arguments = sqltext.SplitEngine(engineAndOrder[0])
+			t.Keys.Bare = sqltext.BareNames(engineAndOrder[1])
 		}
 		if sorts {
 			t.Keys.Sorting = append(t.Keys.Sorting, column.Name)

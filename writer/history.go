@@ -72,9 +72,11 @@ func readHistory(ctx context.Context, s *server, q *history.Query, visit func(hi
 	return nil
 }
 
-// explainUnreadable marks the errors that asking again would not end.
+// explainUnreadable marks the errors that asking the same again would not end.
 func explainUnreadable(err error, s *server, name table.Name) error {
 	switch code := codeOf(err); {
+	case code == codeMemoryLimitExceeded:
+		return fmt.Errorf("%w: %w", history.ErrTooMuch, err)
 	case code == codeAccessDenied:
 		return fmt.Errorf("%w: run GRANT SELECT ON %s TO %s", history.ErrUnreadable, name.SQL(), table.Identifier(s.user))
 	case code == codeSettingConstraintViolation || code == codeIllegalTypeOfArgument || code == codeNotImplemented:
@@ -173,8 +175,8 @@ func (w *Writer) FindDeadLetters(ctx context.Context, search history.Search, vis
 	for _, s := range shards[0].servers {
 		for hashes := range slices.Chunk(search.KeyHashes, hashesPerQuery) {
 			list := strings.ReplaceAll(fmt.Sprint(hashes), " ", ",")
-			where := fmt.Sprintf("mapping = %s AND topic = %s AND offset <= %d AND cityHash64(key) IN %s AND state != 'replayed'",
-				table.Literal(search.Mapping), table.Literal(search.Topic), search.LastOffset, list)
+			where := fmt.Sprintf("mapping = %s AND topic = %s AND offset <= %d AND %s IN %s AND state != 'replayed'",
+				table.Literal(search.Mapping), table.Literal(search.Topic), search.LastOffset, history.KeyHashSQL, list)
 			err := s.sql.query(ctx, selectLetters(search.Table, where, ""), func(row driver.Rows) error {
 				letter, err := scanLetter(row, search.Mapping)
 				if err != nil {

@@ -152,6 +152,9 @@ func (p *problems) completeEnvelope(path string, m *Mapping, format transcode.Fo
 	d.Placeholder = cmp.Or(d.Placeholder, "__debezium_unavailable_value")
 	d.VersionColumn = cmp.Or(d.VersionColumn, "_version")
 	d.DeletedColumn = cmp.Or(d.DeletedColumn, "_deleted")
+	if d.VersionColumn == d.DeletedColumn {
+		p.add(path+".debezium.deleted_column", "must be another column than version_column")
+	}
 	if d.Tombstones == "delete" && m.SchemaFile != "" {
 		p.add(path+".debezium.tombstones", "delete needs the key's schema, which only a registry has")
 	}

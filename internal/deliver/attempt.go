@@ -44,11 +44,11 @@ type Attempt struct {
 	// refusedUnder the plans that those rows followed.
 	refused      map[transcode.MessageID]error
 	refusedUnder *transcode.Plans
+	// searched is the time that it has taken to find them.
+	searched time.Duration
 	// answers has the large values that its events lack. staysWhole says that it cannot be split to make those fit.
 	answers    answers
 	staysWhole bool
-	// searched is the time that it has taken to find them.
-	searched time.Duration
 	// clearedPlans are plans under which the table itself is known to take all rows.
 	clearedPlans *transcode.Plans
 	// viewsTriedFor are plans under which the rows have been run through the views.

@@ -50,7 +50,7 @@ func (b builder) carry(ctx context.Context, a *Attempt, isTrial bool) (hadQuesti
 		return false, nil
 	}
 
-	// One that has been sent has fitted before, and must come out the same.
+	// One that has been sent must come out the same. It has fitted the limit of its first sender.
 	maySplit := b.options.Rereader != nil
 	if a.staysWhole || maySplit && a.phase != unsent || a.batch.Tally().Messages == 1 {
 		request.MostBytes = math.MaxInt

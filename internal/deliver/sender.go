@@ -181,6 +181,9 @@ func (s *Sender) write(ctx context.Context, a *Attempt) Outcome {
 			}
 			continue
 		}
+		if parts, isSplit := s.splitAtTruncation(a); isSplit {
+			return Outcome{Kind: Split, parts: parts}
+		}
 		if err = s.reviewTruncations(ctx, a, version); err != nil {
 			return failed(err)
 		}

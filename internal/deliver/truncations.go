@@ -4,7 +4,9 @@ import (
 	"context"
 	"maps"
 
+	"chsink/internal/batch"
 	"chsink/internal/schema"
+	"chsink/source"
 )
 
 // reviewTruncations makes dead letters of the batch's truncations that must not be applied.
@@ -29,4 +31,19 @@ func (s *Sender) applyTruncations(ctx context.Context, a *Attempt) error {
 		return nil
 	}
 	return s.options.Truncator.Apply(ctx, a.batch.Tally().Truncations, &a.removal)
+}
+
+// splitAtTruncation ends a batch with its first truncation. Under version: source, a snapshot's rows are
+// below every truncation, so one must not be applied after those that follow it.
+func (s *Sender) splitAtTruncation(a *Attempt) (parts []*Attempt, isSplit bool) {
+	truncations := a.batch.Tally().Truncations
+	if len(truncations) == 0 || !s.options.Truncator.RemovesSnapshots() || a.phase != unsent {
+		return nil, false
+	}
+	return s.mender.split(a, func(span *batch.Span) source.Position {
+		if *span.Partition != truncations[0].Partition {
+			return span.End
+		}
+		return source.Position(truncations[0].Offset + 1)
+	})
 }

@@ -63,7 +63,7 @@ func TestUnchangedValuesOfEveryTypeAreCarriedOverUnderKeysOfEveryType(t *testing
 		{"DateTime64(6)", "1741064767000123"}, {"Enum8('a' = -1)", `"a"`}, {"Bool", "true"}, {"IPv4", `"1.2.3.4"`}, {"IPv6", `"::1"`}, {"Float64", "0.1"},
 	}
 	values := [][3]string{ // the type, a value, and the placeholder
-		{"String", `"a\u0000\\ é"`, unchanged}, {"Nullable(String)", "null", unchanged}, {"String DEFAULT 'x'", `""`, unchanged},
+		{"String", `"a\u0000\\ é"`, unchanged}, {"Nullable(String)", `"[]"`, unchanged}, {"String DEFAULT 'x'", `"null"`, unchanged},
 		{"JSON", `"{\"a\":{\"b\":[1,2]},\"big\":9007199254740993,\"s\":\"1\"}"`, unchanged}, {"Map(String, Nullable(String))", `{"a":null,"b":"/"}`, unchanged},
 		{"Array(Nullable(Int64))", "[9007199254740993,null]", "[" + unchanged + "]"}, {"Array(Float64)", `[0.1,"NaN",1e300]`, "[" + unchanged + "]"},
 		{"Array(DateTime64(6, 'Asia/Tokyo'))", "[1741064767000123]", "[" + unchanged + "]"}, {"Array(Decimal(30, 10))", "[12345678901234567890.0123456789]", "[" + unchanged + "]"},
@@ -97,6 +97,11 @@ func TestUnchangedValuesOfEveryTypeAreCarriedOverUnderKeysOfEveryType(t *testing
 	r.deliver(event(3, told), event(4, lacked))
 	r.db.Expect(query+"4", want)
 	r.db.Expect("SELECT reason FROM sink_dead_letters", "")
+
+	// A column that is younger than the earlier row does not have its value.
+	r.db.Query("ALTER TABLE t ADD COLUMN late Nullable(String)")
+	r.deliver(event(5, append(lacked, `"late":`+unchanged)))
+	r.db.Expect("SELECT count() FROM sink_dead_letters WHERE reason LIKE '%no value for the column late%'", "1")
 }
 
 func TestAnUnchangedValueComesFromADeadLetterThatHasChangedIt(t *testing.T) {
@@ -115,6 +120,38 @@ func TestAnUnchangedValueComesFromADeadLetterThatHasChangedIt(t *testing.T) {
 	r.expectCommand(0, "", []string{"dead-letters", "replay", "--dry-run", "--config", sink.file}, "3 ")
 	r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", sink.file}, "3 replayed")
 	r.db.Expect(articlesQuery, "1\t3\tnew\n2\t3\trefused\n3\t3\tby hand")
+}
+
+func TestNoOutdatedValueIsCarriedOver(t *testing.T) {
+	r := newRig(t)
+	r.create(1, articleColumns+replacingByID)
+	sink := r.start(changeStream + "debezium: {version: source, truncate: apply}")
+	change := func(op string, id, n int, body string, lsn int) *kgo.Record {
+		return r.pgChange(op, idKey(id), fmt.Sprintf(`{"id":%d,"n":%d,"body":%s}`, id, n, body), lsn)
+	}
+	withKeyType := func(typ string, record *kgo.Record) *kgo.Record {
+		record.Key = fmt.Appendf(nil, `{"schema":{"type":"struct","fields":[{"field":"id","type":%q}]},"payload":%s}`, typ, record.Key)
+		return record
+	}
+
+	// One row's latest value is in a change that cannot be read, and another's in a dead letter under an older schema of its key.
+	r.deliver(change("c", 1, 1, `"old"`, 10), change("c", 2, 1, `"old"`, 11))
+	r.deliver(change("u", 1, 2, `"cut`, 20), withKeyType("int32", change("u", 2, 1000, `"new"`, 21)))
+	r.deliver(change("u", 1, 3, unchanged, 30), withKeyType("int64", change("u", 2, 3, unchanged, 31)))
+	r.db.Expect(articlesQuery, "1\t1\told\n2\t3\tnew")
+	r.db.Expect("SELECT offset FROM sink_dead_letters WHERE reason LIKE '%earlier change of the row cannot be read%'", "4")
+
+	// A snapshot's rows have the lowest version, and still outlast the truncation before them.
+	r.deliver(r.pgChange("t", "", "null", 40), change("r", 5, 1, `"read"`, 50))
+	r.db.Expect(articlesQuery, "5\t1\tread")
+	sink.terminate()
+
+	r.db.Query("DROP TABLE t")
+	r.db.Query("CREATE TABLE t " + articleColumns + replacingByID)
+	r.start(changeStream + "columns: [{name: _version, from: $.source.lsn}]")
+	r.deliver(change("c", 7, 1, `"old"`, 1000))
+	r.deliver(change("u", 7, 2, unchanged, 1001))
+	r.db.Expect("SELECT count() FROM sink_dead_letters WHERE reason LIKE '%an entry of columns fills _version%'", "1")
 }
 
 func TestAnUnchangedValueFollowsItsKey(t *testing.T) {
@@ -205,13 +242,15 @@ func TestWithoutASelectGrantAnUnchangedValueIsADeadLetter(t *testing.T) {
 	r.start(changeStream)
 
 	r.deliver(r.article("c", 1, 1, `"one"`), r.article("u", 1, 2, unchanged))
-	r.deliver(r.article("u", 1, 3, unchanged))
+	out, in := r.keyChange(1, 2, 10)
+	out.Partition = 0
+	r.deliver(r.article("u", 1, 3, unchanged), out, in)
 	r.db.Expect(articlesQuery, "1\t2\tone")
-	r.db.Expect("SELECT offset FROM sink_dead_letters WHERE reason LIKE '%GRANT SELECT ON%'", "2")
+	r.db.Expect("SELECT count() FROM sink_dead_letters WHERE reason LIKE '%GRANT SELECT ON%'", "3")
 
 	r.clickhouse = ""
-	r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", r.configure(r.mapping(changeStream))}, "1 replayed")
-	r.db.Expect(articlesQuery, "1\t3\tone")
+	r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", r.configure(r.mapping(changeStream))}, "3 replayed")
+	r.db.Expect(articlesQuery, "2\t9\tone")
 }
 
 func TestAKeysRowsMeetOnOneShardAndTakeTheirValuesAlongARoute(t *testing.T) {

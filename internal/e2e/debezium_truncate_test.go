@@ -93,11 +93,17 @@ func TestTruncationOutlastsAKill(t *testing.T) {
 			r.create(1, copyOfIDs)
 			r.broker.Produce(r.name, 0, insertedAt(1, 1, 0), truncatedAt(2), insertedAt(3, 2, 0))
 
+			// Under version: source, the batch ends with its truncation.
+			before, after := "[1,2]", "[2]"
+			if keys == applyingBySource {
+				before, after = "[1]", "[]"
+			}
+
 			// The first kill comes between the rows and the DELETE.
 			reached, release := r.holdInsert(testserver.BeforeAck)
 			sink := r.start(keys)
 			reached()
-			r.db.Await(idsIn("t"), "[1,2]")
+			r.db.Await(idsIn("t"), before)
 			sink.Stop(syscall.SIGKILL)
 			release(testserver.Cut)
 
@@ -107,7 +113,7 @@ func TestTruncationOutlastsAKill(t *testing.T) {
 			r.db.Await("SELECT count() FROM system.mutations WHERE database = currentDatabase()", "1")
 			sink.Stop(syscall.SIGKILL)
 			r.db.Query("SYSTEM START MERGES t")
-			r.db.Await(idsIn("t"), "[2]")
+			r.db.Await(idsIn("t"), after)
 			if confirmed := r.broker.CommittedSum(r.name, r.name); confirmed > 0 {
 				t.Fatalf("%d offsets were confirmed before the rows were gone", confirmed)
 			}

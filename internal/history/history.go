@@ -2,7 +2,10 @@
 package history
 
 import (
+	"bytes"
 	"errors"
+
+	"github.com/go-faster/city"
 
 	"chsink/internal/decode"
 	"chsink/internal/table"
@@ -10,6 +13,9 @@ import (
 
 // ErrUnreadable is in the error of a question that asking again would not answer.
 var ErrUnreadable = errors.New("its earlier value cannot be read")
+
+// ErrTooMuch is in the error of a question that has outgrown the server's memory.
+var ErrTooMuch = errors.New("reading the earlier rows of a batch's keys")
 
 // Query asks for the rows of some keys in one table.
 type Query struct {
@@ -38,11 +44,24 @@ type Row struct {
 	Values []*string
 }
 
+// KeyHashSQL is HashOf for the column key.
+const KeyHashSQL = `cityHash64(if(startsWith(key, '\0'), substring(key, 6), splitByString('"payload":', key)[-1]))`
+
+// HashOf leaves out a key's schema, or its id, which can change while the key stays the same.
+func HashOf(key []byte) uint64 {
+	const idBytes, beforePayload = 5, `"payload":`
+	if len(key) > 0 && key[0] == 0 {
+		return city.CH64(key[min(idBytes, len(key)):])
+	}
+	parts := bytes.Split(key, []byte(beforePayload))
+	return city.CH64(parts[len(parts)-1])
+}
+
 // Search asks for the dead letters of some keys.
 type Search struct {
 	Table          table.Name
 	Mapping, Topic string
-	// KeyHashes has the cityHash64 of each key's bytes.
+	// KeyHashes has the HashOf each key.
 	KeyHashes  []uint64
 	LastOffset int64
 }

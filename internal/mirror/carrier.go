@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
 	"chsink/internal/decode"
+	"chsink/internal/history"
 	"chsink/internal/problem"
 	"chsink/internal/store"
 	"chsink/internal/transcode"
@@ -27,7 +29,7 @@ const (
 // ErrTooLarge says that the values of a batch take more than its MostBytes.
 var ErrTooLarge = errors.New("the large values that the batch lacks take too much memory")
 
-var errAwaitsMove = errors.New("it comes from the row's old key, whose delete has not been met; replay this message once the lag is gone")
+var errAwaitsMove = errors.New("it comes from the row's old key, whose delete has not been met; replay this message once the lag is gone, and if it stays, take a new snapshot of the row")
 
 // Carrier finds the large values that events lack because they have not changed. It is safe for concurrent use.
 //
@@ -118,7 +120,11 @@ func (c *Carrier) inquire(ctx context.Context, request *Request, aheadUntil int6
 	forgets := slices.ContainsFunc(request.Plans.Tables, func(plan *decode.Plan) bool { return plan.Table.Keys.Replaces() })
 
 	q := &inquiry{past: newPast(keys, forgets), stream: &c.stream, histories: histories, request: request, decoder: decoder}
-	return q, q.gather(ctx, aheadUntil)
+	err = q.gather(ctx, aheadUntil)
+	if errors.Is(err, history.ErrTooMuch) && request.MostBytes < math.MaxInt {
+		return nil, ErrTooLarge
+	}
+	return q, err
 }
 
 // outcome is what one inquiry has answered.
@@ -150,7 +156,7 @@ func (c *Carrier) answerFrom(ctx context.Context, q *inquiry) (outcome, error) {
 			return o, ErrTooLarge
 		}
 		if question.Fields == nil {
-			o.answers[question.Message] = &transcode.Answer{}
+			o.answers[question.Message] = answerToDelete(q, question)
 			parcels = append(parcels, c.pack(q, event, moveOut(event), found)...)
 			continue
 		}
@@ -168,9 +174,18 @@ func (c *Carrier) answerFrom(ctx context.Context, q *inquiry) (outcome, error) {
 	return o, c.save(ctx, q.request, parcels)
 }
 
+// answerToDelete keeps the row of an old key whose values cannot be saved, if its new key is known to lack some. A replay then mends both.
+func answerToDelete(q *inquiry, deletion transcode.Question) *transcode.Answer {
+	if q.request.oldKeys[deletion.Key] {
+		return &transcode.Answer{Failure: q.unreadable}
+	}
+	return &transcode.Answer{}
+}
+
 func answerOf(q *inquiry, found *finding) *transcode.Answer {
+	keepsHistory := func(plan *decode.Plan) bool { return !plan.Table.Missing && !plan.Table.Keys.Replaces() }
 	switch {
-	case errors.Is(found.failure, errSuperseded):
+	case errors.Is(found.failure, errSuperseded) && !slices.ContainsFunc(q.request.Plans.Tables, keepsHistory):
 		return &transcode.Answer{IsSuperseded: true}
 	case found.failure != nil:
 		return &transcode.Answer{Failure: cmp.Or(q.unreadable, found.failure)}
@@ -193,7 +208,7 @@ func leavesItsTables(plans *transcode.Plans, question transcode.Question, found 
 
 // pack returns the letter that saves the values of a move, or none if it has one or they are not to be kept.
 func (c *Carrier) pack(q *inquiry, event *transcode.Event, m move, found *finding) []*decode.Letter {
-	if q.parcelFor(m) != nil || q.parcelsUnreadable != nil || errors.Is(found.failure, errSuperseded) {
+	if q.parcelFor(m) != nil || q.unreadable != nil && found.failure != nil || q.parcelsUnreadable != nil || errors.Is(found.failure, errSuperseded) {
 		return nil
 	}
 	if len(found.Donors) > 0 && len(c.stream.Transcoder.Options().Exclude) > 0 {

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-faster/city"
-
 	"chsink/internal/decode"
 	"chsink/internal/history"
 	"chsink/internal/store"
@@ -161,7 +159,7 @@ func (q *inquiry) readLetters(ctx context.Context) error {
 		hashes, topicIDs := map[uint64]bool{}, map[string]bool{}
 		for _, event := range q.events {
 			if m := &event.Message; m.Partition.Topic == topic {
-				hashes[city.CH64(m.Key)], topicIDs[m.Partition.TopicID] = true, true
+				hashes[history.HashOf(m.Key)], topicIDs[m.Partition.TopicID] = true, true
 				search.LastOffset = max(search.LastOffset, m.Offset)
 			}
 		}
@@ -215,6 +213,10 @@ func (q *inquiry) readTable(ctx context.Context, at int, columns []int) error {
 	plan, options := q.request.Plans.Tables[at], q.stream.Transcoder.Options().Debezium
 	if engine := plan.Table.Keys.Engine; !strings.HasSuffix(engine, "MergeTree") {
 		return fmt.Errorf("%w from the %s table %s; write to a MergeTree itself", history.ErrUnreadable, engine, plan.Table.Name)
+	}
+
+	if !q.decoder.OwnsVersions(at) {
+		return fmt.Errorf("%w, as an entry of columns fills %s or %s", history.ErrUnreadable, options.VersionColumn, options.DeletedColumn)
 	}
 
 	// Keys with the same fields share a query.
@@ -300,7 +302,7 @@ func (q *inquiry) readParcels(ctx context.Context) error {
 	// A parcel may await the move of a key that no event names.
 	hashes := map[uint64]bool{}
 	for _, key := range slices.AppendSeq(q.parcelKeys(), maps.Keys(q.request.oldKeys)) {
-		hashes[city.CH64([]byte(key))] = true
+		hashes[history.HashOf([]byte(key))] = true
 	}
 	for _, topic := range q.topics() {
 		search := q.stream.DeadLetters.Moves().Search(topic)

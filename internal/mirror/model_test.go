@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-faster/city"
-
 	"chsink/internal/cluster"
 	"chsink/internal/column"
 	"chsink/internal/decode"
@@ -244,7 +242,7 @@ func (c *copies) FindDeadLetters(_ context.Context, search history.Search, visit
 		messages = c.parcels
 	}
 	for _, m := range messages {
-		if m.Offset > search.LastOffset || !slices.Contains(search.KeyHashes, city.CH64(m.Key)) {
+		if m.Offset > search.LastOffset || !slices.Contains(search.KeyHashes, history.HashOf(m.Key)) {
 			continue
 		}
 		if err := visit(&decode.Letter{Message: m}); err != nil {

@@ -15,6 +15,9 @@ type move struct {
 	// Place and Time are those of the change in the source.
 	Place string `json:"place"`
 	Time  string `json:"time"`
+	// Partition and Offset are those of the half that tells of it.
+	Partition string `json:"partition"`
+	Offset    int64  `json:"offset"`
 }
 
 // moveInto returns the move of which an event is the insert, or nil.
@@ -22,12 +25,12 @@ func moveInto(e *transcode.Event) *move {
 	if e.IsDelete || e.OtherKey == "" {
 		return nil
 	}
-	return &move{OldKey: e.OtherKey, NewKey: e.Key, Place: e.Place, Time: e.Time}
+	return &move{OldKey: e.OtherKey, NewKey: e.Key, Place: e.Place, Time: e.Time, Partition: e.Message.Partition.Name, Offset: e.Message.Offset}
 }
 
 // moveOut returns the move of which a delete would be the first half. Its new key is empty if the event names none.
 func moveOut(e *transcode.Event) move {
-	return move{OldKey: e.Key, NewKey: e.OtherKey, Place: e.Place, Time: e.Time}
+	return move{OldKey: e.Key, NewKey: e.OtherKey, Place: e.Place, Time: e.Time, Partition: e.Message.Partition.Name, Offset: e.Message.Offset}
 }
 
 // rerouting is the move of an update that takes its row to another table, under the same key.
@@ -35,14 +38,18 @@ func rerouting(e *transcode.Event) move {
 	return move{OldKey: e.Key, NewKey: e.Key, Place: fmt.Sprintf("%s, version %d", e.Place, e.Version), Time: e.Time}
 }
 
-// likeness is 0 if another move of the same old key is not this one. It is highest for the same place in the source's log.
-func (m *move) likeness(other move) int {
+// likeness says how surely a delete of the old key is the other half of this insert. It is 0 if it is not.
+func (m *move) likeness(out move) int {
+	const withTombstone = 2
+	distance := m.Offset - out.Offset
 	switch {
-	case other.OldKey == other.NewKey:
+	case out.OldKey == out.NewKey:
 		return 0
-	case m.Place != "" && m.Place == other.Place:
+	case m.Place != "" && m.Place == out.Place:
+		return 3
+	case m.Partition == out.Partition && distance > 0 && distance <= withTombstone:
 		return 2
-	case m.Time == other.Time && (other.NewKey == m.NewKey || other.NewKey == ""):
+	case m.Place == "" && out.Place == "" && m.Time != "" && m.Time == out.Time && m.NewKey == out.NewKey:
 		return 1
 	}
 	return 0

@@ -29,10 +29,10 @@ func newPast(keys map[string]bool, forgets bool) *past {
 	return p
 }
 
-// isWanted reports whether the events of a key are.
+// isWanted reports whether a key is one of those that are asked about.
 func (p *past) isWanted(key string) bool { return p.timelines[key] != nil }
 
-// addEvent reports whether the event is new.
+// addEvent adds an event unless it is known, and reports whether it has.
 func (p *past) addEvent(event *transcode.Event, isInLog bool) bool {
 	id := transcode.IDOf(&event.Message)
 	if p.events[id] != nil {
@@ -40,6 +40,10 @@ func (p *past) addEvent(event *transcode.Event, isInLog bool) bool {
 	}
 	p.events[id] = event
 	t := p.timelines[event.Key]
+	if event.IsUnplaced {
+		t.unplaced = append(t.unplaced, event)
+		return true
+	}
 	t.entries = append(t.entries, &entry{version: event.Version, event: event, isInLog: isInLog})
 	return true
 }
@@ -60,6 +64,9 @@ func (p *past) sort() {
 // find returns the values that some fields had before an event, through any changes of its key.
 func (p *past) find(event *transcode.Event, sought fields) *finding {
 	t := p.timelines[event.Key]
+	if event.IsUnreadable {
+		return &finding{failure: errUnreadable}
+	}
 	f := t.find(t.indexOf(event.Version), sought)
 
 	for range mostMoves {
@@ -96,8 +103,8 @@ func (p *past) findBefore(m *move, sought fields) *finding {
 			continue
 		}
 		likeness := m.likeness(moveOut(e.event))
-		isBetter := likeness > best || likeness > 0 && likeness == best && found.failure != nil
-		if isBetter && !errors.Is(t.find(at, sought).failure, errSuperseded) {
+		mendsParcel := likeness > 0 && likeness == best && found.failure != nil
+		if isBetter := likeness > best || mendsParcel; isBetter && !errors.Is(t.find(at, sought).failure, errSuperseded) {
 			found, best = t.find(at, sought), likeness
 		}
 	}

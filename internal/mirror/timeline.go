@@ -12,7 +12,7 @@ import (
 var (
 	errNoEarlier  = errors.New("no earlier version of the row is in the batch, the table or the dead letters; once there is one, replay this message")
 	errDeleted    = errors.New("the row's earlier version has been deleted or filtered out")
-	errUnreadable = errors.New("an earlier change of the row cannot be read; replay that first")
+	errUnreadable = errors.New("an earlier change of the row cannot be read; replay that first, or delete its dead letter")
 	// errSuperseded is no failure: the tables have a later version of the row.
 	errSuperseded = errors.New("a later version has taken the place of the row")
 )
@@ -21,7 +21,7 @@ var (
 type entry struct {
 	version uint64
 	event   *transcode.Event
-	// isInLog says that the event has been read with its neighbours, so that none between it and another such is missing.
+	// isInLog says that the event has been read with its neighbours, and is no dead letter of an earlier batch.
 	isInLog bool
 	// hasRow says that a table has a row of this version, and isLive that one of those is not deleted. stored has its values.
 	hasRow, isLive bool
@@ -79,6 +79,8 @@ func (f *finding) addDonor(donor transcode.Donor) {
 // timeline has the known versions of one key.
 type timeline struct {
 	entries []*entry
+	// unplaced are unreadable events whose versions are not known.
+	unplaced []*transcode.Event
 	// forgets says that merges remove the older rows.
 	forgets bool
 	// latestRow is the index of the last entry that has a row, or -1. sort sets it.
@@ -124,7 +126,10 @@ func (t *timeline) find(at int, sought fields) *finding {
 	}
 
 	e.sought = sought
+	mayPrecede := func(other *transcode.Event) bool { return other.Message.Offset < e.event.Message.Offset }
 	switch isWritten := t.forgets && at <= t.latestRow; {
+	case slices.ContainsFunc(t.unplaced, mayPrecede):
+		e.found = &finding{rest: sought, failure: errUnreadable}
 	case t.continues(at, sought):
 		e.found = t.entries[at-1].found
 	case isWritten:

@@ -197,3 +197,9 @@ func RetiredBy(l *decode.Letter) uint64 {
 	}
 	return version
 }
+
+// RemovesSnapshots reports whether a truncation would also remove the rows of a snapshot that follows it.
+func (t *Truncator) RemovesSnapshots() bool {
+	options := t.stream.Transcoder.Options().Debezium
+	return options.AppliesTruncations() && options.VersionsFromSource()
+}

@@ -13,6 +13,8 @@ type Keys struct {
 	Arguments []string
 	// Sorting and Partition name the columns of an insert that those keys are computed from.
 	Sorting, Partition []string
+	// Bare names the columns that the sorting key has as they are, and not within an expression.
+	Bare []string
 }
 
 // Replaces reports whether a row takes the place of an older one that has the same sorting key.

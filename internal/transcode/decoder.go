@@ -56,6 +56,9 @@ func (p *Plans) NewDecoder() (*Decoder, error) {
 
 	if t.options.Handler == nil {
 		d.read = d.dispatcher.reader()
+		if stream := d.dispatcher.stream; stream != nil {
+			stream.omens = p.omens
+		}
 		return d, nil
 	}
 	var err error

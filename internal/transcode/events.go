@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 
 	"chsink/internal/datum"
+	"chsink/internal/decode"
 	"chsink/internal/format/debezium"
 	"chsink/internal/problem"
 	"chsink/internal/registry"
@@ -24,6 +26,8 @@ type Event struct {
 
 	// IsDelete says that the row ends, and IsUnreadable that only the key is known.
 	IsDelete, IsUnreadable bool
+	// IsUnplaced says that not even the version is known.
+	IsUnplaced bool
 	// Lacks names the fields in which it has a placeholder.
 	Lacks []string
 	// Lookups has an entry for each table.
@@ -56,7 +60,9 @@ func (d *Decoder) ReadEvent(ctx context.Context, m *source.Message, isWanted fun
 }
 
 // readEvent can return an unreadable event together with the error that has made it so.
-func (s *changeStream) readEvent(m *source.Message, isWanted func(key string) bool) (*Event, error) {
+func (s *changeStream) readEvent(m *source.Message, isWanted func(key string) bool) (event *Event, err error) {
+	defer func() { _ = recover() }() // the decoder has made it a dead letter, and has logged the stack
+
 	kind, openErr := s.events.Open(m)
 	if openErr == nil && (kind == debezium.Control || kind == debezium.Truncation) {
 		return nil, nil
@@ -67,8 +73,9 @@ func (s *changeStream) readEvent(m *source.Message, isWanted func(key string) bo
 	}
 
 	s.tree.Rewind(datum.Mark{})
-	event := &Event{Message: Clone(m), Version: uint64(m.Offset) + uint64(m.Ordinal), Key: key.JSON(), IsUnreadable: true, Lookups: s.lookupsOf(m, key)}
+	event = &Event{Message: Clone(m), Version: uint64(m.Offset) + uint64(m.Ordinal), Key: key.JSON(), IsUnreadable: true, Lookups: s.lookupsOf(m, key)}
 	if openErr != nil || m.Damage != nil {
+		event.IsUnplaced = s.transcoder.options.Debezium.VersionsFromSource()
 		return event, openErr
 	}
 
@@ -114,6 +121,14 @@ func (d *Decoder) ColumnsOf(table int, fields []string) (indexes []int) {
 		}
 	}
 	return indexes
+}
+
+// OwnsVersions reports whether one table's version and flag are those that the stream gives, and not those of a rule.
+func (d *Decoder) OwnsVersions(table int) bool {
+	stream := d.dispatcher.stream
+	return !slices.ContainsFunc(stream.mirrors[table].Columns, func(c decode.Column) bool {
+		return stream.isOwnField(c.Name) && !strings.EqualFold(c.Origin(), c.Name)
+	})
 }
 
 // ShowsHistory reports whether the tables show the end of each row that a filter or a route has moved.

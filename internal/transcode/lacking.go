@@ -122,7 +122,10 @@ func (s *changeStream) keepsUnknown(at int, field string) bool {
 // answerTo returns nil if the event cannot have its values. It has then asked for them, or the error says why not.
 func (s *changeStream) answerTo(m *source.Message, key debezium.Key, needed fieldSet, takers []bool) (*Answer, error) {
 	answer := s.carried.answers[IDOf(m)]
+	shared := slices.IndexFunc(s.mirrors, func(m mirrored) bool { return m.sharedBy != "" })
 	switch {
+	case shared >= 0:
+		return nil, lackOf(needed[0], fmt.Errorf("its key alone does not find its earlier value, as the table is also ordered by %s", s.mirrors[shared].sharedBy))
 	case !key.Exists():
 		return nil, lackOf(needed[0], errors.New("the message has no key by which to find its earlier value"))
 	case answer != nil && answer.Failure != nil:
@@ -135,7 +138,7 @@ func (s *changeStream) answerTo(m *source.Message, key debezium.Key, needed fiel
 	return nil, s.ask(m, key, needed, takers)
 }
 
-// ask outdates the key.
+// ask makes the current event a question. The key is no longer valid afterwards.
 func (s *changeStream) ask(m *source.Message, key debezium.Key, fields []string, takers []bool) (err error) {
 	question := &Question{Message: IDOf(m), Key: key.JSON(), Fields: fields, Takers: takers}
 	question.OtherKey, err = s.otherKey()
@@ -145,6 +148,9 @@ func (s *changeStream) ask(m *source.Message, key debezium.Key, fields []string,
 	return err
 }
 
+// unreadableKey stands for a header that cannot be read. It is no JSON, and so equals no key.
+const unreadableKey = "unreadable"
+
 // otherKey is the JSON of the other half's key, or empty if the event does not change its key.
 func (s *changeStream) otherKey() (string, error) {
 	if !s.events.HasOtherKey() {
@@ -153,14 +159,14 @@ func (s *changeStream) otherKey() (string, error) {
 	other, err := s.events.OtherKey()
 	switch {
 	case errors.Is(err, debezium.ErrNoKey):
-		return "unreadable", nil
+		return unreadableKey, nil
 	case err != nil:
 		return "", err
 	}
 	return other.JSON(), nil
 }
 
-// asksForMove has the values of a key that changes saved before its row is deleted, as the new key may lack them.
+// asksForMove reports whether the delete of a key that changes has become a question. That gets its values saved for the new key, which may lack them.
 func (s *changeStream) asksForMove(m *source.Message, old *oldRow) bool {
 	if !s.events.HasOtherKey() || !old.key.Exists() || !s.carried.mayAsk || s.carried.answers[IDOf(m)] != nil || !s.events.Source.MayUsePlaceholders() {
 		return false
@@ -231,7 +237,7 @@ func (s *changeStream) takeFrom(m *source.Message, donor Donor, lacks fieldSet) 
 // takeStoredText adds a field that a condition needs to the open row, if a column holds all of it as text.
 func (s *changeStream) takeStoredText(field string, stored []StoredValue) bool {
 	at := slices.IndexFunc(stored, func(v StoredValue) bool { return v.IsText && strings.EqualFold(v.Origin, field) })
-	if at < 0 || !s.routing.has(field) || s.holdsPlaceholder(stored[at]) {
+	if at < 0 || !s.routing.has(field) || s.isMadeUp(field, stored[at]) {
 		return false
 	}
 
@@ -256,7 +262,7 @@ func (s *changeStream) presetStored(at int, lacks fieldSet, stored []StoredValue
 
 		for _, i := range columns {
 			value, isFound := storedFor(mirror, i, stored)
-			if !isFound || s.holdsPlaceholder(value) {
+			if !isFound || s.isMadeUp(field, value) {
 				return lackOf(field, fmt.Errorf("the earlier row has no value for the column %s", mirror.Columns[i].Name))
 			}
 			if err := s.tables[at].Preset(i, value.Value, value.IsText); err != nil {
@@ -278,6 +284,12 @@ func storedFor(mirror *mirrored, i int, stored []StoredValue) (_ StoredValue, is
 		return StoredValue{}, false
 	}
 	return stored[at], true
+}
+
+// isMadeUp reports whether a stored value cannot be that of a field, as when its column is younger than its row.
+func (s *changeStream) isMadeUp(field string, v StoredValue) bool {
+	isEmpty := slices.Contains([]string{"", "[]", "{}"}, string(v.Value[:min(len(v.Value), 3)])) && (!v.IsText || len(v.Value) == 0)
+	return isEmpty && strings.EqualFold(v.Origin, field) && s.events.Source.OmitsOnlyLarge() || s.holdsPlaceholder(v)
 }
 
 // holdsPlaceholder finds one that an earlier release has stored as data.

@@ -28,6 +28,10 @@ type mirrored struct {
 	// locating has the fields that a delete needs to meet its row: those of the sorting key and of shard_by.
 	// partitioning has those of the partition key.
 	locating, partitioning fieldSet
+	// separating has the fields of which another value certainly makes another row.
+	separating fieldSet
+	// sharedBy names a column of the sorting key that tells the rows of several sources apart, or is empty.
+	sharedBy string
 }
 
 func newMirrored(plan *decode.Plan, options *Options) mirrored {
@@ -41,8 +45,14 @@ func newMirrored(plan *decode.Plan, options *Options) mirrored {
 	own := fieldSet{options.Debezium.VersionColumn, options.Debezium.DeletedColumn}
 	for i := range plan.Columns {
 		c := &plan.Columns[i]
+		if slices.Contains(keys.Sorting, c.Name) && !own.has(c.Name) && m.namesSource(c) {
+			m.sharedBy = c.Name
+		}
 		if c.Field() == "" || own.has(c.Field()) {
 			continue
+		}
+		if slices.Contains(keys.Bare, c.Name) && strings.EqualFold(c.Origin(), c.Field()) {
+			m.separating = append(m.separating, c.Field())
 		}
 		if c.Name == shardColumn || slices.Contains(keys.Sorting, c.Name) {
 			m.locating = append(m.locating, c.Field())
@@ -52,6 +62,21 @@ func newMirrored(plan *decode.Plan, options *Options) mirrored {
 		}
 	}
 	return m
+}
+
+// namesSource reports whether a column of the sorting key may say where a row comes from. A history is also ordered by times and positions.
+func (m *mirrored) namesSource(c *decode.Column) bool {
+	if c.Field() != "" || strings.HasPrefix(c.Origin(), "$key") {
+		return false
+	}
+	isName := slices.Contains([]string{"$.source.name", "$.source.db", "$.source.schema", "$.source.table"}, c.Origin())
+	return m.replaces || isName || c.Meta == decode.MetaTopic || c.Constant != nil
+}
+
+// sortsBy reports whether the sorting key has a column that takes a field of the key.
+func (m *mirrored) sortsBy(field string) bool {
+	i := m.keyColumnOf(field)
+	return m.locating.has(field) || i >= 0 && slices.Contains(m.Table.Keys.Sorting, m.Columns[i].Name)
 }
 
 // placing has all fields that decide where a row is kept.

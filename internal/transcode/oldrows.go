@@ -132,6 +132,9 @@ func (s *changeStream) giveDelete(m *source.Message, key debezium.Key) error {
 	if err != nil || s.asksForMove(m, old) {
 		return err
 	}
+	if answer := s.carried.answers[IDOf(m)]; answer != nil && answer.Failure != nil {
+		return fmt.Errorf("the row's key changes, and the new key needs the large values of this one, but %w", answer.Failure)
+	}
 
 	for at := range s.mirrors {
 		mirror := &s.mirrors[at]
@@ -139,9 +142,13 @@ func (s *changeStream) giveDelete(m *source.Message, key debezium.Key) error {
 			continue
 		}
 		lacked := slices.DeleteFunc(slices.Clone(mirror.locating), func(field string) bool { return !old.isInDoubt(field) })
+		if mirror.replaces && len(lacked) > 0 && m.Value == nil {
+			return s.blame(at, fmt.Errorf("a tombstone has only the row's key, and finding the row in %s also takes %s; set debezium.tombstones: skip, and rely on the deletes",
+				mirror.Table.Name, strings.Join(lacked, ", ")))
+		}
 		if mirror.replaces && len(lacked) > 0 && old.hasOnlyKey() {
-			return s.blame(at, fmt.Errorf("the delete has only the row's key, and finding the row in %s also takes %s, so it stays there; "+
-				"give the source table REPLICA IDENTITY FULL, or order and shard this one by %s alone",
+			return s.blame(at, fmt.Errorf("the delete has only the row's key, beside nulls, zeros and defaults, and finding the row in %s also takes %s, so it stays there; "+
+				"have the source send old rows, as with REPLICA IDENTITY FULL, or order and shard this one by %s alone",
 				mirror.Table.Name, strings.Join(lacked, ", "), strings.Join(key.Names(), ", ")))
 		}
 		if err := old.giveDeleted(at, s.events.Version()); err != nil {
@@ -169,8 +176,8 @@ func (s *changeStream) deleteOldRows(m *source.Message, key debezium.Key, row da
 			continue
 		}
 
-		// Of two rows with one version, FINAL may choose either if they lie in two partitions.
-		if takers[at] && old.differs(row, mirror.partitioning) && version > 0 {
+		// Of two rows with one sorting key and one version, FINAL may choose either if they lie in two partitions.
+		if takers[at] && old.differs(row, mirror.partitioning) && !old.differs(row, mirror.separating) && version > 0 {
 			version--
 		}
 		if err := old.giveDeleted(at, version); err != nil {

@@ -52,7 +52,7 @@ func (t *Transcoder) followOrigins(change *Change, fields *infer.Columns) {
 		}
 		if doubt != nil {
 			change.Warnings = append(change.Warnings, fmt.Sprintf(
-				"the older rows may differ from the source in column %q, as %v; a new snapshot of the table mends them", c.Name, doubt))
+				"the older rows may differ from the source in column %q, as %v; a new snapshot mends them, under debezium.version: source one into an emptied table", c.Name, doubt))
 		}
 	}
 	change.Warnings = append(change.Warnings, t.DecimalWarnings(change.Columns, fields)...)

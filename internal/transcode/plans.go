@@ -25,6 +25,7 @@ type Plans struct {
 	barred map[string]error
 	// firstPanic lets one stack be logged, as a bad message tends to come many times.
 	firstPanic *sync.Once
+	omens      *omens
 }
 
 // Missing stands for the target while its table does not exist. Its rows are never sent.
@@ -52,7 +53,7 @@ func (t *Transcoder) Compile(tables []*table.Table, weights []int) (*Plans, erro
 		return nil, err
 	}
 
-	plans := &Plans{transcoder: t, shards: len(weights), firstPanic: &sync.Once{}}
+	plans := &Plans{transcoder: t, shards: len(weights), firstPanic: &sync.Once{}, omens: &omens{}}
 	for i, definition := range tables {
 		plan, err := t.compileTable(definition, t.rulesFor(tables, i), weights)
 		if err != nil {

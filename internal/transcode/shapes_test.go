@@ -1,6 +1,7 @@
 package transcode
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -32,7 +33,7 @@ type shape struct {
 
 func (s shape) decoder(t testing.TB, weights ...int) *Decoder {
 	t.Helper()
-	s.MaxMessageBytes, s.Log = 1<<20, slog.New(slog.DiscardHandler)
+	s.MaxMessageBytes, s.Log = 1<<20, cmp.Or(s.Log, slog.New(slog.DiscardHandler))
 	if s.Format == "" {
 		s.Format = "json"
 	}

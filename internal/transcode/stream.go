@@ -21,6 +21,9 @@ type changeStream struct {
 	events  *debezium.Reader
 	mirrors []mirrored // for each table
 	carried carried
+	omens   *omens
+	// hasLooked says that an event of this run has been looked at for omens.
+	hasLooked bool
 
 	// usesEnvelope says that a column takes something of $.
 	usesEnvelope bool
@@ -43,6 +46,7 @@ func newChangeStream(d *dispatcher, events *debezium.Reader) *changeStream {
 	}
 
 	for _, row := range d.tables {
+		row.FramedKey = s.keyReaderOr(row.FramedKey)
 		m := newMirrored(row.Plan(), options)
 		s.mirrors = append(s.mirrors, m)
 		if m.replaces {
@@ -68,7 +72,7 @@ func (s *changeStream) isOwnField(field string) bool {
 
 // endRun lets go of what the messages have left behind. The source's key may be another in the next.
 func (s *changeStream) endRun() {
-	s.keyed = nil
+	s.keyed, s.hasLooked = nil, false
 	s.carried.donors, s.carried.donated = nil, datum.Tree{}
 }
 
@@ -83,6 +87,10 @@ func (s *changeStream) read(m *source.Message) error {
 		return s.truncate(m)
 	}
 
+	if !s.hasLooked {
+		s.hasLooked = true
+		s.lookForOmens(kind)
+	}
 	s.record = s.events
 	for _, row := range s.tables {
 		row.Partial = kind == debezium.Delete
@@ -139,6 +147,22 @@ func (s *changeStream) key() (debezium.Key, error) {
 		return debezium.Key{}, nil
 	}
 	return key, err
+}
+
+// keyReaderOr has $key be the event's key, without its schema. The other reader, which may be nil, takes a key that has no fields.
+func (s *changeStream) keyReaderOr(other keyReader) keyReader {
+	return func(m *source.Message, tree *datum.Tree) (datum.Node, []byte, error) {
+		key, err := s.key()
+		switch {
+		case err != nil:
+			return datum.None, nil, err
+		case key.Exists():
+			return key.Append(tree), nil, nil
+		case other != nil:
+			return other(m, tree)
+		}
+		return datum.None, m.Key, nil
+	}
 }
 
 // placeByKey sends all changes of a key to one shard. That choice is part of the intent's format.

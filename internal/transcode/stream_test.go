@@ -2,6 +2,7 @@ package transcode
 
 import (
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
@@ -61,6 +62,21 @@ func TestTheDeletedRowOfAnotherPartitionIsOlderThanTheNewRow(t *testing.T) {
 	content := s.decoder(t).DecodeAtOnce(s.messages(change("mysql", "c", "null", newOrder), change("mysql", "u", newOrder, paidOrder)))
 	if got, want := outcome(content), "1 'new' 5 0 0 | 1 'new' 5 0 1 | 1 'paid' 5 1 0"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+
+	// With another sorting key it need not be, and must beat the old row if that is replayed later.
+	s.keys.Sorting, s.keys.Bare = []string{"state", "id"}, []string{"state", "id"}
+	content = s.decoder(t).DecodeAtOnce(s.messages(change("mysql", "c", "null", newOrder), change("mysql", "u", newOrder, paidOrder)))
+	if got, want := outcome(content), "1 'new' 5 0 0 | 1 'new' 5 1 1 | 1 'paid' 5 1 0"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestNoValueIsCarriedOverInATableOfSeveralSources(t *testing.T) {
+	for _, rule := range []decode.Rule{from("db", "$.source.db"), {Name: "db", Meta: decode.MetaTopic}} {
+		s := stream("db String; id Int32; v String", rule)
+		s.key, s.keys = `{"id":1}`, table.Keys{Engine: "ReplacingMergeTree", Sorting: []string{"db", "id"}}
+		s.expect(t, change("postgresql", "u", "null", `{"id":1,"v":"__debezium_unavailable_value"}`), "!also ordered by db")
 	}
 }
 
@@ -128,6 +144,36 @@ func TestColumnsTakeWhatAnEventSaysBesideItsRow(t *testing.T) {
 	s := stream("id Int32; op String; ms Int64; source String", from("op", "$.op"), from("ms", "$.source.ts_ms"))
 	s.Unknown = decode.RefuseUnknown
 	s.expect(t, change("mysql", "d", `{"id":1,"source":"own"}`, "null"), "1 'd' 7 'own' 0 1", `{"op":"c","after":{"id":2}}`, "2 'c' 0 '' 0 0")
+}
+
+func TestTheKeyOfAnEventIsReadWithoutItsSchema(t *testing.T) {
+	s := stream("k Int32; n Int32", from("k", "$key.id"))
+	s.key = `{"schema":{"type":"struct","fields":[{"field":"id","type":"int32"}]},"payload":{"id":4}}`
+	s.expect(t, change("mysql", "c", "null", `{"n":1}`), "4 1 0 0")
+}
+
+func TestARunWarnsOnceOfWhatItsEventsShow(t *testing.T) {
+	const snapshot = `{"op":"r","after":{"id":1},"source":{"connector":"postgresql","snapshot":"incremental"}}`
+	for _, c := range [][3]string{ // the key, the event, and the warning
+		{`{"id":1,"n":5}`, change("mysql", "c", "null", newOrder), "key has n, and the sorting key"},
+		{`{"id":1}`, change("postgresql", "u", "null", newOrder), "if it changes state"},
+		{`{"id":1}`, change("mysql", "c", "null", `{"id":1,"_deleted":false}`), "column _deleted is not stored"},
+		{`{"id":1}`, snapshot, "empty it first"},
+	} {
+		var log strings.Builder
+		s := ordered("state", "id")
+		s.key, s.Log = c[0], slog.New(slog.NewTextHandler(&log, nil))
+		if c[1] == snapshot {
+			s.Debezium.Version = "source"
+		}
+		decoder := s.decoder(t)
+		for range 2 {
+			decoder.DecodeAtOnce(s.messages(c[1]))
+		}
+		if strings.Count(log.String(), "\n") != 1 || !strings.Contains(log.String(), c[2]) {
+			t.Errorf("%s logs %q", c[1], log.String())
+		}
+	}
 }
 
 func TestControlEventsAreCounted(t *testing.T) {

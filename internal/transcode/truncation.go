@@ -5,7 +5,7 @@ import "chsink/source"
 // Truncation is an event which says that the source table has been emptied.
 type Truncation struct {
 	MessageID
-	// Version is above that of every row that it removes, and of no later one.
+	// Version is above that of every row that it removes, and of no later one but those of a snapshot.
 	Version uint64
 }
 

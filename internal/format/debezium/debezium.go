@@ -149,7 +149,7 @@ func (*Reader) kindOf(op byte) (Kind, error) {
 	case 'm':
 		return Control, nil
 	}
-	return Control, errors.New("the message is no change of a row: its op is not c, u, r or d")
+	return Control, errors.New("the message is no change of a row: its op is not c, u, r or d; events without their envelope need debezium.flattened: true")
 }
 
 // findRow returns the row before a delete, and the one after anything else.

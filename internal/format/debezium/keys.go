@@ -39,7 +39,7 @@ type Key struct {
 	object datum.Node
 }
 
-// Key reads that of the current message. It can outdate the row of a tombstone or of MongoDB's delete.
+// Key reads the current message's key. It can outdate the row of a tombstone or of MongoDB's delete.
 func (k *Keys) Key() (Key, error) {
 	record, err := k.keyRecord()
 	return k.hold(record, err)
@@ -131,6 +131,13 @@ func (k Key) Has(field string) bool {
 		}
 	}
 	return false
+}
+
+// Append adds the key to a tree.
+func (k Key) Append(tree *datum.Tree) datum.Node {
+	n := tree.Next()
+	tree.Copy(&k.keys.tree, k.object)
+	return n
 }
 
 // AppendValue adds the value of one of its fields to a tree.

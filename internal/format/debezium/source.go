@@ -128,6 +128,16 @@ func (s *Source) MayUsePlaceholders() bool {
 // Position is the same for the two halves of a change of a key. It may be empty.
 func (s *Source) Position() string { return s.fact("lsn") + s.fact("scn") + s.fact("change_lsn") }
 
+// OmitsOnlyLarge reports whether a placeholder never stands for NULL or for an empty value.
+func (s *Source) OmitsOnlyLarge() bool { return s.fact("connector") == "postgresql" }
+
+// IsLaterSnapshot reports whether the event is of a snapshot of PostgreSQL or SQL Server that was taken after the stream had begun, as far as it shows.
+func (s *Source) IsLaterSnapshot() bool {
+	snapshot := s.fact("snapshot")
+	followsCommit := strings.HasPrefix(s.fact("sequence"), `["`)
+	return s.fact("file") == "" && (snapshot == "incremental" || snapshot != "" && snapshot != "false" && followsCommit)
+}
+
 // Time is that of the change in the source, as the event spells it.
 func (s *Source) Time() string { return s.fact("ts_ms") }
 

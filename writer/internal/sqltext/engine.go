@@ -20,3 +20,13 @@ func SplitEngine(text string) (name string, arguments []string) {
 	}
 	return tokens[0], arguments
 }
+
+// BareNames lists those of a key's expressions that are nothing but a name.
+func BareNames(key string) (names []string) {
+	for _, item := range pieceOf(key).items() {
+		if len(item.tokens) == 1 {
+			names = append(names, strings.Join(nameParts(item.token(0)), "."))
+		}
+	}
+	return names
+}

@@ -31,6 +31,7 @@ func equipped() programs {
 		"go": "echo cc", "id": "echo 0", "env": `exec /usr/bin/env "$@"`, "apt-get": aptGet, "apt-cache": aptCache,
 		"cc": works, "npm": works, "java": works, "javac": works, "mvn": works, "prometheus": works, "promtool": works,
 		"chromium": works, "krb5kdc": works, "kdb5_util": works, "kadmin.local": works, "python3": works,
+		"pg_config": `echo "$BIN"`, "initdb": works, "mariadbd": works, "mariadb-install-db": works, "mariadb": works,
 	}
 }
 
@@ -68,7 +69,8 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 	debian := map[string]programs{
 		"npm": {"npm": works}, "maven": {"mvn": works}, "openjdk-17-jdk-headless": jdk, "default-jdk-headless": jdk, "build-essential": {"cc": works},
 		"prometheus": {"prometheus": works}, "promtool": {"promtool": works}, "chromium": {"chromium": works},
-		"python3-pip": {"python3": works},
+		"python3-pip": {"python3": works}, "postgresql": {"pg_config": `echo "$BIN"`, "initdb": works},
+		"mariadb-server-core": {"mariadbd": works, "mariadb-install-db": works}, "mariadb-client-core": {"mariadb": works},
 	}
 
 	for name, c := range map[string]struct {
@@ -88,6 +90,11 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 		"an old JDK":               {changes: programs{"javac": fails}, offered: debian, want: []string{installs + "openjdk-17-jdk-headless\n"}},
 		"a compiler lacks headers": {changes: programs{"cc": fails}, offered: debian, want: []string{installs + "build-essential\n"}},
 		"Python without pip":       {changes: programs{"python3": fails}, offered: debian, want: []string{installs + "python3-pip\n"}},
+		"only PostgreSQL's client": {changes: programs{"initdb": ""}, offered: debian, want: []string{installs + "postgresql\n"}},
+		"no databases": {
+			changes: programs{"pg_config": "", "initdb": "", "mariadbd": "", "mariadb-install-db": "", "mariadb": ""}, offered: debian,
+			want: []string{installs + "postgresql mariadb-server-core mariadb-client-core\n"},
+		},
 		"only a later JDK is offered": {
 			changes: programs{"javac": ""}, offered: map[string]programs{"openjdk-21-jdk-headless": jdk},
 			want: []string{installs + "openjdk-21-jdk-headless\n"},
@@ -121,7 +128,7 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 			present := equipped()
 			maps.Copy(present, c.changes)
 
-			out, exitCode := install(t, present, c.offered, "clickhouse", "python", "brokers", "prometheus", "browser", "kerberos", "compiler")
+			out, exitCode := install(t, present, c.offered, "clickhouse", "python", "brokers", "prometheus", "browser", "kerberos", "postgres", "mariadb", "compiler")
 			if exitCode != c.exitCode || len(c.want) == 0 && out != "" {
 				t.Errorf("it exited with %d, want %d:\n%s", exitCode, c.exitCode, out)
 			}

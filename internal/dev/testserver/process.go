@@ -22,7 +22,8 @@ type Process struct {
 	done    chan struct{}
 }
 
-// StartProcess starts cmd and appends its output to logPath.
+// StartProcess starts cmd and appends its output to logPath. Of the attributes
+// that cmd already has, it keeps the user.
 func StartProcess(cmd *exec.Cmd, logPath string) (*Process, error) {
 	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
@@ -30,7 +31,7 @@ func StartProcess(cmd *exec.Cmd, logPath string) (*Process, error) {
 	}
 	defer log.Close()
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.SysProcAttr = childAttributes()
+	cmd.SysProcAttr = childAttributes(cmd.SysProcAttr)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

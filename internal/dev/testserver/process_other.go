@@ -6,4 +6,4 @@ import "syscall"
 
 // Without Linux's parent-death signal the child stays in the parent's process
 // group, where Ctrl-C reaches it.
-func childAttributes() *syscall.SysProcAttr { return nil }
+func childAttributes(given *syscall.SysProcAttr) *syscall.SysProcAttr { return given }

@@ -174,7 +174,7 @@ func (t *TubeMQ) ask(order string) (_ []string, err error) {
 	defer t.mu.Unlock()
 	if t.client == nil {
 		client := confined(t.dir, t.classPath, nil, "TubeClient", "127.0.0.1:"+t.ports["master"])
-		client.SysProcAttr = childAttributes()
+		client.SysProcAttr = childAttributes(nil)
 		out, err1 := client.StdoutPipe()
 		orders, err2 := client.StdinPipe()
 		if err := errors.Join(err1, err2, client.Start()); err != nil {

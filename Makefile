@@ -6,6 +6,7 @@ RACE ?= -race
 FUZZTIME ?= 30s
 FAULTS ?= 160
 SEED ?= 1
+ROUNDS ?= 24
 ENGINES ?= 23.10,24.5,24.8,25.8,26.3,26.11
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -19,7 +20,7 @@ COLLECTOR := internal/dev/collector
 # Only the benchmark needs cmd/otelcol, whose dependencies take longer to compile than all the rest.
 COLLECTOR_LINTED := ./cmd/oracle ./fuzz ./sample
 
-.PHONY: build dist demo test lint fuzz chaos simulate versions brokers upgrade bench go
+.PHONY: build dist demo test lint fuzz chaos mirror simulate versions brokers upgrade bench go
 
 build: go
 	CGO_ENABLED=0 go build -trimpath -o bin/sink ./cmd/sink
@@ -40,7 +41,7 @@ demo: go
 	@CGO_ENABLED=0 go run ./internal/dev/demo $(if $(KEEP),-keep)
 
 test: go
-	@.ci/install clickhouse python brokers prometheus browser kerberos $(if $(RACE),compiler)
+	@.ci/install clickhouse python brokers prometheus browser kerberos postgres $(if $(RACE),compiler)
 	CHSINK_TEST_CHROMIUM="$$(.ci/install --browser)" go test $(RACE) -count=1 -p 2 -parallel 4 -timeout 25m ./...
 	CGO_ENABLED=0 go test -C $(COLLECTOR) -count=1 ./fuzz
 	go test -count=1 -v -run '^TestSimulation$$' ./pipeline -faults 10000
@@ -49,6 +50,11 @@ chaos: go
 	@.ci/install clickhouse brokers
 	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED)
 	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED) -shards 2
+
+# "make mirror ROUNDS=100" is longer. Each round changes every table and kills a sink.
+mirror: go
+	@.ci/install clickhouse brokers postgres mariadb
+	go test -count=1 -parallel 1 -timeout 3h -v -run '^TestMirror$$' ./internal/e2e -upstreams postgres,mariadb -sinks 2 -rounds $(ROUNDS) -seed $(SEED)
 
 simulate: go
 	go test -count=1 -timeout 3h -v -run '^TestSimulation$$' ./pipeline -faults $(or $(SIMULATED),1000000) -seed $(SEED)

@@ -31,6 +31,8 @@ func (m *mirror) expectEveryKindOfEvent() {
 	}
 	if m.dialect == postgres {
 		signs["placeholders"] = "__debezium_unavailable_value"
+	} else {
+		signs["schema changes"] = "SchemaChangeValue"
 	}
 
 	counts := map[string]int{"tombstones": 0, "key changes": 0}

@@ -114,9 +114,10 @@ func (m *mirror) sql(statements ...string) string {
 
 func (m *mirror) topic(table string) string { return m.name + "." + m.upstream.Schema + "." + table }
 
-// controlTopics hold no rows. Sink reads them all the same, as its pattern matches them.
+// controlTopics hold no rows. Sink reads them all the same.
+// The topic that is named by the prefix alone has MariaDB's schema changes.
 func (m *mirror) controlTopics() []string {
-	return []string{m.name + ".transaction", m.name + ".heartbeat." + m.name}
+	return []string{m.name + ".transaction", m.name + ".heartbeat." + m.name, m.name}
 }
 
 // flowingTopics are those that sink must read to their ends.
@@ -150,6 +151,7 @@ func (m *mirror) startCopying() {
 	const common = exact + "envelope: debezium, schema: {create: true, add_columns: true, on_conflict: widen}, batch: {rows: 40, interval: 100ms}, "
 	m.config = m.configure(
 		common+"name: filtered, debezium: {truncate: apply}, filter: 'state != \"closed\"', table: unclosed, topic: "+m.topic("unclosed"),
+		common+"name: ddl, table: ddl, topic: "+m.name,
 		common+"name: logged, debezium: {truncate: apply, version: source}, table_from_topic: $1, topic_pattern: '"+m.name+`\.\w+\.(logged_\w+)'`,
 		common+"name: others, debezium: {truncate: apply}, table_from_topic: $1, topic_pattern: '"+m.name+`\.(?:\w+\.)?(\w+)'`,
 	)

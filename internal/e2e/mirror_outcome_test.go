@@ -100,7 +100,7 @@ func (m *mirror) expectKeylessTableToWait() {
 }
 
 // isRefusedTruncation is the condition for the dead letter that applyRefusedTruncation deals with.
-const isRefusedTruncation = `(endsWith(topic, '.spread') AND value LIKE '%"op":"t"%')`
+const isRefusedTruncation = `(endsWith(topic, '.logged_spread') AND value LIKE '%"op":"t"%')`
 
 // replayDeadLetters mends the one kind of dead letter that is allowed: a change that lacks a large value,
 // in a topic of several partitions, where the value may have come later. None of them may be left.
@@ -140,13 +140,14 @@ func (m *mirror) expectNoDeadLetters(description, condition string) {
 }
 
 // applyRefusedTruncation does what an operator would, for a truncation in a topic of several
-// partitions: it runs the statement that the dead letter prints.
+// partitions: it runs the statement that the dead letter prints. Only versions from the source's
+// log allow one that spares the newer rows; with offsets the remedy is a new snapshot.
 func (m *mirror) applyRefusedTruncation() {
 	const refused = " FROM sink_dead_letters FINAL WHERE state = 'dead' AND " + isRefusedTruncation
 	m.db.Expect("SELECT count()"+refused, "1")
 
 	reason := m.db.Query("SELECT reason" + refused + " FORMAT TSVRaw")
-	statement := regexp.MustCompile(`(ALTER TABLE|DELETE FROM|TRUNCATE TABLE) .*`).FindString(reason)
+	statement := regexp.MustCompile(`ALTER TABLE .*`).FindString(reason)
 	if statement == "" {
 		m.Errorf("the truncation's dead letter has no statement to run: %s", reason)
 		return

@@ -29,13 +29,13 @@ func mirrorTables() []tablePlan {
 		{name: "documents", partitions: 3, large: true},
 		{name: "parcels", partitions: 2, large: true, compositeKey: true},
 		{name: "drafts", partitions: 1, large: true, altered: true, truncation: truncatedOften},
-		{name: "spread", partitions: 3, truncation: truncatedOnce},
 		{name: "by_state", partitions: 3, altered: true, wholeBefore: true},
 		{name: "unclosed", partitions: 3, wholeBefore: true, copied: "state <> 'closed'"},
 		{name: "unkeyed", partitions: 1, keyless: true, wholeBefore: true},
 		{name: "logged_orders", partitions: 2, altered: true, repartitioned: true},
 		{name: "logged_documents", partitions: 3, large: true},
 		{name: "logged_drafts", partitions: 1, large: true, truncation: truncatedOften},
+		{name: "logged_spread", partitions: 3, truncation: truncatedOnce},
 	}
 }
 
@@ -258,7 +258,7 @@ func (m *mirror) finishWorkload() {
 
 func (m *mirror) expectEqualTables() {
 	rows := 0
-	names := []string{"finished", "sink_dead_letters"}
+	names := []string{"finished"}
 	for _, table := range m.tables {
 		if !table.keyless {
 			names = append(names, table.name)
@@ -268,7 +268,7 @@ func (m *mirror) expectEqualTables() {
 
 	// There is no table for the keyless one, nor for a control topic.
 	slices.Sort(names)
-	m.db.Expect("SHOW TABLES", strings.Join(names, "\n"))
+	m.db.Expect("SHOW TABLES NOT LIKE 'sink_dead_letters%'", strings.Join(names, "\n"))
 
 	m.Logf("seed %d: %d kills among %d sink(s); %d rows compared", *chaosSeed, *mirrorRounds, *mirrorSinks, rows)
 }

@@ -152,5 +152,7 @@ func (m *mirror) applyRefusedTruncation() {
 		m.Errorf("the truncation's dead letter has no statement to run: %s", reason)
 		return
 	}
+
 	m.db.Query(statement)
+	m.db.Await("SELECT count() FROM system.mutations WHERE database = currentDatabase() AND NOT is_done", "0")
 }

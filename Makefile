@@ -6,7 +6,8 @@ RACE ?= -race
 FUZZTIME ?= 30s
 FAULTS ?= 160
 SEED ?= 1
-ROUNDS ?= 24
+RUNS ?= 3
+ROUNDS ?= 6
 ENGINES ?= 23.10,24.5,24.8,25.8,26.3,26.11
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
@@ -51,10 +52,10 @@ chaos: go
 	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED)
 	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED) -shards 2
 
-# "make mirror ROUNDS=100" is longer. Each round changes every table and kills a sink.
+# "make mirror RUNS=20" is longer. Each database gets RUNS runs, with a seed each. Each of their ROUNDS changes every table and kills a sink.
 mirror: go
 	@.ci/install clickhouse brokers postgres mariadb
-	go test -count=1 -parallel 1 -timeout 3h -v -run '^TestMirror$$' ./internal/e2e -upstreams postgres,mariadb -sinks 2 -rounds $(ROUNDS) -seed $(SEED)
+	go test -count=1 -parallel 1 -timeout 3h -v -run '^TestMirror$$' ./internal/e2e -upstreams postgres,mariadb -sinks 2 -runs $(RUNS) -rounds $(ROUNDS) -seed $(SEED)
 
 simulate: go
 	go test -count=1 -timeout 3h -v -run '^TestSimulation$$' ./pipeline -faults $(or $(SIMULATED),1000000) -seed $(SEED)

@@ -3,6 +3,7 @@ package e2e_test
 import (
 	"errors"
 	"flag"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -18,7 +19,8 @@ import (
 
 var (
 	mirrorUpstreams = flag.String("upstreams", "postgres", "the databases that TestMirror copies: postgres, mariadb or both, with a comma")
-	mirrorRounds    = flag.Int("rounds", 3, "the number of rounds in TestMirror; each changes every table and kills a sink")
+	mirrorRuns      = flag.Uint64("runs", 1, "the number of runs of TestMirror on each database, with the seeds from -seed on")
+	mirrorRounds    = flag.Int("rounds", 3, "the number of rounds in a run of TestMirror; each changes every table and kills a sink")
 	mirrorSinks     = flag.Int("sinks", 1, "the number of sinks that share TestMirror's topics")
 )
 
@@ -58,31 +60,36 @@ type mirror struct {
 }
 
 // After any changes, and however often sink is killed, each table equals its source.
+// Later changes soon overwrite a wrong value, so several short runs find more than a long one.
 func TestMirror(t *testing.T) {
 	t.Parallel()
 	for name := range strings.SplitSeq(*mirrorUpstreams, ",") {
-		t.Run(name, func(t *testing.T) {
-			m := newMirror(t, dialect(name))
-			m.createTables()
-			m.startCopying()
-
-			for round := range *mirrorRounds {
-				m.playRound(round)
-			}
-			m.finishWorkload()
-			m.broker.AwaitNoLag(m.name, m.flowingTopics()...)
-
-			m.expectEveryKindOfEvent()
-			m.expectKeylessTableToWait()
-			m.replayDeadLetters()
-			m.applyRefusedTruncation()
-			m.expectEqualTables()
-		})
+		for run := range *mirrorRuns {
+			seed := *chaosSeed + run
+			t.Run(fmt.Sprintf("%s, seed %d", name, seed), func(t *testing.T) { newMirror(t, dialect(name), seed).run() })
+		}
 	}
 }
 
-func newMirror(t *testing.T, d dialect) *mirror {
-	m := &mirror{dialect: d, random: rand.New(rand.NewPCG(*chaosSeed, 0))}
+func (m *mirror) run() {
+	m.createTables()
+	m.startCopying()
+
+	for round := range *mirrorRounds {
+		m.playRound(round)
+	}
+	m.finishWorkload()
+	m.broker.AwaitNoLag(m.name, m.flowingTopics()...)
+
+	m.expectEveryKindOfEvent()
+	m.expectKeylessTableToWait()
+	m.replayDeadLetters()
+	m.applyRefusedTruncation()
+	m.expectEqualTables()
+}
+
+func newMirror(t *testing.T, d dialect, seed uint64) *mirror {
+	m := &mirror{dialect: d, random: rand.New(rand.NewPCG(seed, 0))}
 	m.rig = newRigOn(t, servers.ClickHouse(t), servers.Kafka(t).Address)
 
 	switch d {
@@ -96,7 +103,7 @@ func newMirror(t *testing.T, d dialect) *mirror {
 	}
 
 	for i, plan := range mirrorTables() {
-		random := rand.New(rand.NewPCG(*chaosSeed, uint64(i+1)))
+		random := rand.New(rand.NewPCG(seed, uint64(i+1)))
 		m.tables = append(m.tables, newSourceTable(plan, d, random))
 	}
 	return m
@@ -270,5 +277,5 @@ func (m *mirror) expectEqualTables() {
 	slices.Sort(names)
 	m.db.Expect("SHOW TABLES NOT LIKE 'sink_dead_letters%'", strings.Join(names, "\n"))
 
-	m.Logf("seed %d: %d kills among %d sink(s); %d rows compared", *chaosSeed, *mirrorRounds, *mirrorSinks, rows)
+	m.Logf("%d kills among %d sink(s); %d rows compared", *mirrorRounds, *mirrorSinks, rows)
 }

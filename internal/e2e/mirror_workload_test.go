@@ -96,7 +96,7 @@ func (t *sourceTable) create() []string {
 
 // round returns the statements of one round, counted from 0, out of so many.
 func (t *sourceTable) round(number, rounds int) []string {
-	// The alterations are spread evenly, and the last round has all that are left.
+	// The alterations are shared among the rounds. If there are too few, the last rounds have them.
 	alterations := len(t.alterations) / (rounds - number)
 	isHalfway := number == rounds/2
 	truncates := t.truncation == truncatedOnce && isHalfway || t.truncation == truncatedOften && (isHalfway || t.random.IntN(2) == 0)

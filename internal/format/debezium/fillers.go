@@ -35,7 +35,9 @@ func (r *Reader) Fillers(tree *datum.Tree, old datum.Node) (names []string) {
 }
 
 // HidesFillers reports whether any field of a delete's row may be made up, as no schema has the defaults.
-func (r *Reader) HidesFillers() bool { return r.kind == Delete && r.Source.MayOmitValues() && !r.HasSchema() }
+func (r *Reader) HidesFillers() bool {
+	return r.kind == Delete && r.Source.MayOmitValues() && !r.HasSchema()
+}
 
 // isZero is also true of an array or an object that has only zeros.
 func isZero(tree *datum.Tree, value datum.Node) bool {

@@ -74,12 +74,12 @@ func readHistory(ctx context.Context, s *server, q *history.Query, visit func(hi
 
 // explainUnreadable marks the errors that asking the same again would not end.
 func explainUnreadable(err error, s *server, name table.Name) error {
-	switch code := codeOf(err); {
-	case code == codeMemoryLimitExceeded:
+	switch codeOf(err) {
+	case codeMemoryLimitExceeded:
 		return fmt.Errorf("%w: %w", history.ErrTooMuch, err)
-	case code == codeAccessDenied:
+	case codeAccessDenied:
 		return fmt.Errorf("%w: run GRANT SELECT ON %s TO %s", history.ErrUnreadable, name.SQL(), table.Identifier(s.user))
-	case code == codeSettingConstraintViolation || code == codeIllegalTypeOfArgument || code == codeNotImplemented:
+	case codeSettingConstraintViolation, codeIllegalTypeOfArgument, codeNotImplemented:
 		return fmt.Errorf("%w: %w", history.ErrUnreadable, err)
 	}
 	return err

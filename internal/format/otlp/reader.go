@@ -52,9 +52,9 @@ func NewReader(signal *Signal, isJSON bool, tree *datum.Tree, splitter *decode.S
 // Size is the memory that the reader keeps beside its tree.
 func (r *Reader) Size() int {
 	if r.json == nil {
-		return r.writer.size()
+		return r.size()
 	}
-	return r.writer.size() + cap(r.json.out)
+	return r.size() + cap(r.json.out)
 }
 
 // Each visits the records of a message. An error says where in the message it has come up.

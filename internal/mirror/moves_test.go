@@ -1,6 +1,10 @@
 package mirror
 
-import "testing"
+import (
+	"testing"
+
+	"chsink/internal/transcode"
+)
 
 func TestAnInsertIsPairedOnlyWithItsOwnDelete(t *testing.T) {
 	for _, c := range []struct {
@@ -35,5 +39,24 @@ func TestAParcelOfVersion1Opens(t *testing.T) {
 
 	if _, err := parseParcel([]byte(`{"version":2}`)); err == nil {
 		t.Error("a later version is taken for this one")
+	}
+}
+
+// A connector that restarts sends a move again, when its old key may have become another row.
+func TestAMoveThatIsSentAgainKeepsItsFirstValues(t *testing.T) {
+	parcelAt := func(offset int64, body string) *parcel {
+		values := transcode.Earlier{Stored: []transcode.StoredValue{{Value: []byte(body)}}}
+		return &parcel{Move: move{OldKey: "a", NewKey: "b", Place: "40", Offset: offset}, Earlier: values}
+	}
+	first, again := parcelAt(3, "own"), parcelAt(30, "another row's")
+
+	for _, parcels := range [][]*parcel{{first, again}, {again, first}} {
+		p := newPast(nil, true)
+		p.parcels["a"] = parcels
+		p.sort()
+		found := p.findBefore(&move{OldKey: "a", NewKey: "b", Place: "40", Partition: "1"}, fields{"body"})
+		if got := string(found.Stored[0].Value); got != "own" {
+			t.Errorf("the new key takes %s", got)
+		}
 	}
 }

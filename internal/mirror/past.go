@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -59,6 +60,9 @@ func (p *past) sort() {
 	for _, t := range p.timelines {
 		t.sort()
 	}
+	for _, parcels := range p.parcels {
+		slices.SortFunc(parcels, func(a, b *parcel) int { return cmp.Compare(a.Move.Offset, b.Move.Offset) })
+	}
 }
 
 // find returns the values that some fields had before an event, through any changes of its key.
@@ -85,11 +89,12 @@ func (p *past) find(event *transcode.Event, sought fields) *finding {
 }
 
 // findBefore returns the values that an old key had when it moved, or nil if nothing tells of that move.
+// Of a delete that was sent twice, the first counts, as the old key may have been another row by the second.
 func (p *past) findBefore(m *move, sought fields) *finding {
 	var found *finding
 	best := 0
 	for _, saved := range p.parcels[m.OldKey] {
-		if likeness := m.likeness(saved.Move); likeness > 0 && likeness >= best {
+		if likeness := m.likeness(saved.Move); likeness > best {
 			found, best = saved.open(sought), likeness
 		}
 	}
@@ -98,7 +103,7 @@ func (p *past) findBefore(m *move, sought fields) *finding {
 	if t == nil {
 		return found
 	}
-	for at, e := range slices.Backward(t.entries) {
+	for at, e := range t.entries {
 		if e.event == nil || !e.event.IsDelete {
 			continue
 		}

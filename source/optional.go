@@ -17,6 +17,23 @@ type Rereader interface {
 	Reread(ctx context.Context, p *Partition, start, end Position, each func(*Chunk) error) (deleted int64, err error)
 }
 
+// Locator is a Rereader that can find places in a topic without joining the group. A backfill and
+// an audit need one. Its methods fail unless every partition answers.
+type Locator interface {
+	Rereader
+	// Locate returns the position that a start stands for in each partition, in the partitions' order.
+	// That of a time is before the first message that is as late, or else at the partition's end.
+	Locate(ctx context.Context, topic string, at Start) ([]Place, error)
+	// Confirmed returns the group's positions, by the partitions' names. It leaves out those that have none.
+	Confirmed(ctx context.Context, topic string) (map[string]Position, error)
+}
+
+// Place is a position in a partition, whoever owns that.
+type Place struct {
+	Partition *Partition
+	Position  Position
+}
+
 // Recorder is a Rereader that can store an intent with a position, which is what
 // exactly-once delivery needs. An Assignment brings the intent back, and the next
 // Confirm erases it.

@@ -11,11 +11,11 @@ import (
 	"chsink/source"
 )
 
-// bounds finds the first and the last stable offset of every partition. The places are in order.
-func (c *consumer) bounds(ctx context.Context, topic string, layout topicLayout) ([]place, map[partitionKey]extent) {
+// extentsAt finds the offset of a time, and the last stable one, in every partition. The places are in order.
+func (c *consumer) extentsAt(ctx context.Context, topic string, layout topicLayout, time int64) ([]place, map[partitionKey]extent) {
 	places := layout.places(topic)
 	slices.SortFunc(places, func(a, b place) int { return cmp.Compare(a.number, b.number) })
-	return places, c.brokers.findExtents(ctx, places, at(logStart))
+	return places, c.brokers.findExtents(ctx, places, at(time))
 }
 
 // Sample leaves out partitions that do not answer, unless no other has a message.
@@ -24,7 +24,7 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 	if err != nil {
 		return err
 	}
-	places, logs := c.bounds(ctx, topic, layout)
+	places, logs := c.extentsAt(ctx, topic, layout, logStart)
 
 	var failure error
 	var filled []partitionKey
@@ -56,7 +56,7 @@ func (c *consumer) Check(ctx context.Context, topic string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	places, logs := c.bounds(ctx, topic, layout)
+	places, logs := c.extentsAt(ctx, topic, layout, logStart)
 	for _, p := range places {
 		if err := logs[p.partitionKey].err; err != nil {
 			return 0, err

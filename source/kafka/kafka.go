@@ -44,6 +44,7 @@ type consumer struct {
 
 var (
 	_ source.Recorder   = (*consumer)(nil)
+	_ source.Locator    = (*consumer)(nil)
 	_ source.Publisher  = (*consumer)(nil)
 	_ source.Sampler    = (*consumer)(nil)
 	_ source.Subscriber = (*consumer)(nil)

@@ -40,7 +40,7 @@ func suiteBroker(address string) sourcetest.Broker {
 			deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
 			testenv.Check(t, errors.Join(err, deleted.Error()))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Subscriber: true, Seeker: true},
+		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Subscriber: true, Seeker: true, Locator: true},
 	}
 }
 

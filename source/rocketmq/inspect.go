@@ -62,6 +62,9 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 	if err != nil {
 		return 0, err
 	}
+	if !c.isMember.Load() {
+		return c.readAsTool(ctx, key, int64(start), int64(end), each)
+	}
 	c.mu.Lock()
 	q := c.queues[key]
 	c.mu.Unlock()
@@ -82,6 +85,15 @@ func (c *consumer) setAside(q *queue) {
 	defer c.mu.Unlock()
 	q.blocksBatch = true
 	q.broker.wake.send()
+}
+
+// readAsTool reads a range outside the configured group, unless only that group is allowed to.
+func (c *consumer) readAsTool(ctx context.Context, key queueKey, start, end int64, each func(*source.Chunk) error) (deleted int64, err error) {
+	deleted, err = c.readRange(ctx, toolsGroup, key, start, end, each)
+	if remoting.Refused(err, remoting.Denied) {
+		return c.readRange(ctx, c.cfg.Group, key, start, end, each)
+	}
+	return deleted, err
 }
 
 func (c *consumer) readRange(ctx context.Context, group string, key queueKey, start, end int64, each func(*source.Chunk) error) (deleted int64, err error) {
@@ -149,11 +161,7 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 	for _, key := range filled {
 		s := spans[key.Broker][key]
 		start, end := max(s.first, s.end-int64(limit/len(filled))), s.end
-		_, err := c.readRange(ctx, toolsGroup, key, start, end, each)
-		if remoting.Refused(err, remoting.Denied) {
-			_, err = c.readRange(ctx, c.cfg.Group, key, start, end, each)
-		}
-		if err != nil {
+		if _, err := c.readAsTool(ctx, key, start, end, each); err != nil {
 			return err
 		}
 	}

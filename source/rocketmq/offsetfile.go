@@ -37,11 +37,16 @@ type offsetFile struct {
 	offsets map[queueKey]int64
 }
 
+// offsetFileOf neither locks nor reads the file.
+func offsetFileOf(dir, group string) *offsetFile {
+	return &offsetFile{path: filepath.Join(dir, group+".json"), offsets: map[queueKey]int64{}}
+}
+
 func openOffsetFile(dir, group string) (*offsetFile, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, fmt.Errorf("offset_dir: %w", err)
 	}
-	f := &offsetFile{path: filepath.Join(dir, group+".json"), offsets: map[queueKey]int64{}}
+	f := offsetFileOf(dir, group)
 	var err error
 	if f.lock, err = os.Create(f.path + ".lock"); err != nil {
 		return nil, fmt.Errorf("offset_dir: %w", err)

@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"chsink/internal/remoting"
@@ -42,6 +43,7 @@ type consumer struct {
 	producer producer
 
 	// These are set by Run.
+	isMember atomic.Bool
 	receiver source.Receiver
 	board    *problems.Board
 
@@ -60,7 +62,7 @@ type consumer struct {
 }
 
 var (
-	_ source.Rereader  = (*consumer)(nil)
+	_ source.Locator   = (*consumer)(nil)
 	_ source.Publisher = (*consumer)(nil)
 	_ source.Sampler   = (*consumer)(nil)
 	_ source.Seeker    = (*consumer)(nil)
@@ -109,6 +111,7 @@ func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
 		defer file.close()
 		c.offsets = file
 	}
+	c.isMember.Store(true)
 	c.receiver = r
 	c.board = problems.New(r)
 	newMember(c).run(ctx)

@@ -45,7 +45,7 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 			offsets := &brokerOffsets{cluster: c, group: topic}
 			testenv.Check(t, offsets.store(t.Context(), map[queueKey]int64{r.queues(topic)[0]: 1000}))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true},
+		Expect: sourcetest.Capabilities{Rereader: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true},
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"time"
 
 	"chsink/source"
 )
@@ -44,6 +45,59 @@ func rereads(s *scene) {
 	})
 	if !slices.Equal(got, []string{"b", "c", "d"}) || deleted != 0 || err != nil {
 		s.t.Errorf("got %q, %d deleted, %v", got, deleted, err)
+	}
+}
+
+func locates(s *scene) {
+	outsider := s.open(nil)
+	locator := capability[source.Locator](s, outsider, s.broker.Expect.Locator)
+	locate := func(at source.Start) []source.Place {
+		s.t.Helper()
+		places, err := locator.Locate(s.t.Context(), s.topic, at)
+		if err != nil || len(places) != 2 {
+			s.t.Fatalf("got the places %v, %v", places, err)
+		}
+		return places
+	}
+	expectBetween := func(from, to []source.Place, want ...string) {
+		s.t.Helper()
+		var got []string
+		for i := range from {
+			_, err := locator.Reread(s.t.Context(), from[i].Partition, from[i].Position, to[i].Position, func(c *source.Chunk) error {
+				defer c.Release()
+				for _, message := range c.Messages {
+					got = append(got, string(message.Value))
+				}
+				return nil
+			})
+			check(s.t, err)
+		}
+		if !slices.Equal(got, want) {
+			s.t.Errorf("got %q, want %q", got, want)
+		}
+	}
+
+	s.produce(0, "a", "b")
+	s.produce(1, "c")
+	early := locate(source.Start{Latest: true})
+	s.produce(1, "d")
+	first, last := locate(source.Start{}), locate(source.Start{Latest: true})
+	expectBetween(first, early, "a", "b", "c")
+	expectBetween(early, last, "d")
+	expectBetween(locate(source.Start{Time: time.Now().Add(-time.Hour)}), locate(source.Start{Time: time.Now().Add(time.Hour)}), "a", "b", "c", "d")
+
+	if positions, err := locator.Confirmed(s.t.Context(), s.topic); len(positions) > 0 || err != nil {
+		s.t.Errorf("a new group has the positions %v, %v", positions, err)
+	}
+	m := s.join(nil)
+	m.await("all four messages", func() bool { return len(m.values) == 4 })
+	check(s.t, m.source.Confirm(s.t.Context(), m.marks()))
+	positions, err := locator.Confirmed(s.t.Context(), s.topic)
+	check(s.t, err)
+	for _, end := range last {
+		if got := positions[end.Partition.Name]; got != end.Position {
+			s.t.Errorf("partition %s is confirmed up to %d, want %d", end.Partition.Name, got, end.Position)
+		}
 	}
 }
 

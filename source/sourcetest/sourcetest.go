@@ -29,7 +29,7 @@ type Broker struct {
 
 // Capabilities has a field for each optional interface of package source that the suite tests.
 type Capabilities struct {
-	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker, Joiner, Roster bool
+	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker, Joiner, Roster, Locator bool
 }
 
 // scene is one test, with a topic of its own and a group of the same name.
@@ -58,6 +58,7 @@ func Run(t *testing.T, broker Broker) {
 		{"HandsPartitionsOver", 2, handsPartitionsOver},
 		{"ChecksTopics", 3, checksTopics},
 		{"Rereads", 1, rereads},
+		{"Locates", 2, locates},
 		{"RecordsIntents", 1, recordsIntents},
 		{"Publishes", 1, publishes},
 		{"Samples", 1, samples},

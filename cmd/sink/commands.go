@@ -34,7 +34,7 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(
 		newRunCommand(), newCheckCommand(), newPreviewCommand(), newInitCommand(),
 		newStatusCommand(), newPauseCommand(), newResumeCommand(), newSeekCommand(),
-		newDeadLettersCommand(), newConfigSchemaCommand(), newVersionCommand(),
+		newBackfillCommand(), newAuditCommand(), newDeadLettersCommand(), newConfigSchemaCommand(), newVersionCommand(),
 	)
 	return root
 }

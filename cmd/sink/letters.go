@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -84,39 +82,15 @@ func newReplayCommand() *cobra.Command {
 	dryRun := cmd.Flags().Bool("dry-run", false, "only say what would happen")
 
 	return withPipeline(cmd, func(p *pipeline.Pipeline, _ []string) error {
-		info, err := os.Stderr.Stat()
-		bar := progressBar{out: os.Stderr, inPlace: err == nil && isTerminal(info)}
-
-		replay, err := p.ReplayDeadLetters(cmd.Context(), *selection, *dryRun, bar.draw)
-		if bar.inPlace && replay.Total > 0 {
-			fmt.Fprintln(bar.out)
-		}
+		bar := newProgressBar()
+		replay, err := p.ReplayDeadLetters(cmd.Context(), *selection, *dryRun, func(r pipeline.Replay) {
+			bar.draw(int64(r.Replayed+r.Failed), int64(r.Total))
+		})
+		bar.end()
 
 		printReplay(cmd.OutOrStdout(), replay, *dryRun)
 		return err
 	})
-}
-
-// progressBar shows how far a replay has come.
-type progressBar struct {
-	out io.Writer
-	// inPlace draws each state over the one before, and otherwise each has a line.
-	inPlace bool
-}
-
-func (b progressBar) draw(r pipeline.Replay) {
-	if r.Total == 0 {
-		return
-	}
-	ending := "\n"
-	if b.inPlace {
-		ending = "\r"
-	}
-
-	const width = 30
-	done := r.Replayed + r.Failed
-	filled := width * min(done, r.Total) / r.Total
-	fmt.Fprintf(b.out, "[%-*s] %d/%d%s", width, strings.Repeat("#", filled), done, r.Total, ending)
 }
 
 // printReplay prints the totals, and then why letters still fail, the most common reason first.

@@ -23,14 +23,12 @@ func TestMomentIsATimeOrHowLongAgo(t *testing.T) {
 	})
 }
 
-func TestReplayPrintsItsProgressAndTheCommonestReasonFirst(t *testing.T) {
+func TestReplayPrintsTheCommonestReasonFirst(t *testing.T) {
 	replay := pipeline.Replay{Total: 15, Replayed: 1, Failed: 4, Reasons: map[string]int{"b": 1, "a": 1, "c\x1b": 2}}
 	var out strings.Builder
-	progressBar{out: &out}.draw(pipeline.Replay{})
-	progressBar{out: &out}.draw(replay)
 	printReplay(&out, replay, false)
 
-	const want = "[##########                    ] 5/15\n15 dead letter(s): 1 replayed, 4 still fail\n      2  c \n      1  a\n      1  b\n"
+	const want = "15 dead letter(s): 1 replayed, 4 still fail\n      2  c \n      1  a\n      1  b\n"
 	if out.String() != want {
 		t.Errorf("\n got: %q\nwant: %q", &out, want)
 	}

@@ -31,6 +31,7 @@ func (p *problems) complete(c *Config) {
 	p.completeClickHouse(&c.ClickHouse)
 
 	c.DeadLetters.Table = cmp.Or(c.DeadLetters.Table, "sink_dead_letters")
+	p.choose("dead_letters.keep", &c.DeadLetters.Keep, KeepMessage, KeepPosition)
 	c.Handlers = cmp.Or(c.Handlers, runtime.GOMAXPROCS(0))
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, 25*time.Second)
 	c.MemoryLimit = cmp.Or(c.MemoryLimit, 256*MiB)
@@ -44,6 +45,9 @@ func (p *problems) complete(c *Config) {
 
 	p.checkAddress("http.listen", c.HTTP.Listen, "127.0.0.1:9108")
 	p.completeSecret("http.token", &c.HTTP.Token, &c.HTTP.TokenFile)
+	if len(c.HTTP.Peers) > 0 {
+		p.checkAddresses("http.peers", c.HTTP.Peers, "sink-2:9108")
+	}
 	c.HTTP.MetricMappings = cmp.Or(c.HTTP.MetricMappings, 200)
 	p.choose("log.level", &c.Log.Level, "info", "debug", "warn", "error")
 	p.choose("log.format", &c.Log.Format, "text", "json")
@@ -181,6 +185,11 @@ func (p *problems) inherit(path string, m *Mapping, c *Config) {
 	m.DeadLetters.Table = cmp.Or(m.DeadLetters.Table, c.DeadLetters.Table)
 	m.DeadLetters.TTL = cmp.Or(m.DeadLetters.TTL, c.DeadLetters.TTL)
 	own := path + ".dead_letters"
+	if p.given(own + ".keep") {
+		p.choose(own+".keep", &m.DeadLetters.Keep, KeepMessage, KeepPosition)
+	} else {
+		m.DeadLetters.Keep = c.DeadLetters.Keep
+	}
 	if !p.given(own+".stop") && !p.given(own+".table") && !p.given(own+".topic") {
 		m.DeadLetters.Stop = c.DeadLetters.Stop
 		m.DeadLetters.Topic = c.DeadLetters.Topic

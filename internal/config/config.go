@@ -63,6 +63,12 @@ const (
 	ConnectEnvelope  = "connect"
 )
 
+// The values of dead_letters.keep.
+const (
+	KeepMessage  = "message"
+	KeepPosition = "position"
+)
+
 // The values of on_view_error.
 const (
 	WaitForView    = "wait"
@@ -104,6 +110,7 @@ type Mapping struct {
 	OnViewError     string            `mapstructure:"on_view_error"`
 	InsertTimeout   time.Duration     `mapstructure:"insert_timeout"`
 	Batch           Batch             `mapstructure:"batch"`
+	RateLimit       RateLimit         `mapstructure:"rate_limit"`
 	Retry           Retry             `mapstructure:"retry"`
 	MaxMessageBytes Size              `mapstructure:"max_message_bytes"`
 	Columns         []decode.Rule     `mapstructure:"columns"`
@@ -136,6 +143,12 @@ type Batch struct {
 	Interval time.Duration `mapstructure:"interval"`
 }
 
+// RateLimit is the most that one instance reads of a mapping in a second. 0 is no limit.
+type RateLimit struct {
+	Rows  int  `mapstructure:"rows"`
+	Bytes Size `mapstructure:"bytes"`
+}
+
 // Retry paces the attempts at a failing batch. Only best_effort counts them.
 type Retry struct {
 	MinBackoff time.Duration `mapstructure:"min_backoff"`
@@ -149,6 +162,7 @@ type DeadLetters struct {
 	Topic string        `mapstructure:"topic"`
 	TTL   time.Duration `mapstructure:"ttl"`
 	Stop  bool          `mapstructure:"stop"`
+	Keep  string        `mapstructure:"keep"`
 }
 
 // HTTP is the listener for health, status and metrics.
@@ -157,6 +171,8 @@ type HTTP struct {
 	Token          credential.Secret `mapstructure:"token"`
 	TokenFile      string            `mapstructure:"token_file"`
 	MetricMappings int               `mapstructure:"metric_mappings"`
+	Pprof          bool              `mapstructure:"pprof"`
+	Peers          []string          `mapstructure:"peers"`
 }
 
 // Log shapes the log.

@@ -13,7 +13,9 @@ import (
 type Selection struct {
 	Topic, Partition, Column string
 	// Reason is text that their reason has in it.
-	Reason       string
+	Reason string
+	// Kind is what KindOf gives for them.
+	Kind         string
 	Since, Until time.Time
 	// Limit is the most to take.
 	Limit int
@@ -25,7 +27,7 @@ func (s *Selection) matches(l *decode.Letter) bool {
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	inPlace := is(s.Topic, l.Partition.Topic) && is(s.Partition, l.Partition.Name)
 	inTime := !l.Time.Before(s.Since) && (s.Until.IsZero() || l.Time.Before(s.Until))
-	forReason := is(s.Column, l.Column) && strings.Contains(l.Reason, s.Reason)
+	forReason := is(s.Column, l.Column) && strings.Contains(l.Reason, s.Reason) && (s.Kind == "" || KindOf(l) == s.Kind)
 	return l.Replayed == s.Replayed && inPlace && inTime && forReason
 }
 

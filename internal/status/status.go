@@ -91,6 +91,8 @@ type Mapping struct {
 	// Quotes says that the reason may have part of a message in it.
 	Quotes          bool `json:"-"`
 	PausedByCommand bool `json:"paused_by_command"`
+	// RateLimited says that rate_limit is holding the reading back.
+	RateLimited bool `json:"rate_limited,omitempty"`
 	// TroubledCount is the number of tables that are held up on this instance, and Troubled has the
 	// worst of them. Only a mapping with table_from_topic has any, and Add leaves both as they are.
 	TroubledCount int             `json:"troubled_count"`
@@ -143,6 +145,7 @@ func (m *Mapping) Add(other Mapping) {
 	m.PartitionCount += other.PartitionCount
 	m.LagSeconds = max(m.LagSeconds, other.LagSeconds)
 	m.LagUnknown = m.LagUnknown || other.LagUnknown
+	m.RateLimited = m.RateLimited || other.RateLimited
 	m.Stalled = m.Stalled || other.Stalled
 	m.addCoverage(other)
 

@@ -49,6 +49,7 @@ func TestOTLPMatchesTheExporter(t *testing.T) {
 			r.expectColumnType("otel_logs", "TimestampTime", "DateTime")
 		})
 		run("JSON columns", withJSON, func(r *exporterRig) {
+			r.inOneInsert = true
 			r.compareInExportersTables("logs", "traces")
 			r.expectColumnType("otel_logs", "LogAttributes", "JSON")
 			r.expectColumnType("otel_traces", "Events.Attributes", "Array(JSON)")
@@ -65,6 +66,9 @@ type exporterRig struct {
 	reference *testenv.Database
 	oracle    testserver.Oracle
 	format    string
+	// inOneInsert has sink send a signal's rows together, as the exporter does. The type that the
+	// server gives a path of a JSON column depends on the earlier rows of the same insert.
+	inOneInsert bool
 }
 
 func newExporterRig(t *testing.T, oracle testserver.Oracle, format string) *exporterRig {
@@ -222,7 +226,11 @@ func (r *exporterRig) runSink(keys string, signals ...string) {
 	var mappings, topics []string
 	for _, signal := range signals {
 		topics = append(topics, r.topic(signal))
-		mappings = append(mappings, fmt.Sprintf("topic: %s, format: %s, signal: %s, table: otel_%[3]s, delivery: exactly_once, %s", r.topic(signal), r.format, signal, keys))
+		mapping := fmt.Sprintf("topic: %s, format: %s, signal: %s, table: otel_%[3]s, delivery: exactly_once, %s", r.topic(signal), r.format, signal, keys)
+		if r.inOneInsert {
+			mapping = fmt.Sprintf("batch: {rows: %s, interval: 1h}, %s", r.reference.Query("SELECT count() FROM otel_"+signal), mapping)
+		}
+		mappings = append(mappings, mapping)
 	}
 
 	sink := r.startWith(mappings...)

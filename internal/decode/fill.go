@@ -18,6 +18,7 @@ type filler struct {
 	opener opener
 
 	scalar  datum.Scalar
+	digits  [20]byte // of an integer
 	folded  []byte   // a key in lower case
 	members []member // of the objects that eachMember is in; a stack
 	keys    keyList

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"unicode/utf8"
 
 	"chsink/internal/column"
@@ -26,8 +27,7 @@ func (f *filler) sortedEntries(t *target, n datum.Node) error {
 
 		key := tree.Key(n, value)
 		size += len(key)
-		if holdsText && tree.Kind(value) == datum.Text && !tree.IsEdited(value) {
-			text := tree.Bytes(value)
+		if text, isPlain := f.plainText(value); holdsText && isPlain {
 			keys.b.String(key)
 			values.b.String(text)
 			size += t.cost + len(text)
@@ -37,6 +37,17 @@ func (f *filler) sortedEntries(t *target, n datum.Node) error {
 	}
 	t.b.Close()
 	return f.spend(size)
+}
+
+// plainText is a shortcut for what a String makes of a text or an integer. It is valid until the next call.
+func (f *filler) plainText(n datum.Node) (text []byte, isPlain bool) {
+	switch kind := f.tree.Kind(n); {
+	case kind == datum.Text && !f.tree.IsEdited(n):
+		return f.tree.Bytes(n), true
+	case kind == datum.Int && !f.tree.HasAlias(n):
+		return strconv.AppendInt(f.digits[:0], int64(f.tree.Word(n)), 10), true
+	}
+	return nil, false
 }
 
 // sortedAsJSON fills a JSON column. The server takes only UTF-8 there, so any other byte becomes U+FFFD.

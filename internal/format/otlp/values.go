@@ -10,6 +10,8 @@ import (
 	"math"
 	"slices"
 
+	"google.golang.org/protobuf/encoding/protowire"
+
 	"chsink/internal/column"
 	"chsink/internal/datum"
 	"chsink/internal/decode"
@@ -73,6 +75,8 @@ func (v *values) addAttributes(f *frame, slot int) error {
 		v.tree.SetKey(e.key)
 		if text, isText := plainText(v.tree, e.value); isText {
 			v.tree.AddText(datum.Text, text)
+		} else if word, isInteger := plainInteger(v.tree.Text(e.value)); isInteger {
+			v.tree.AddWord(datum.Int, 0, word)
 		} else if err := v.withValue(f, slot, e, v.addOutermost); err != nil {
 			return err
 		}
@@ -145,20 +149,36 @@ func (v *values) compareKeys(a, b *entry) int {
 // The tags of the first and second member of a message, if those have a length.
 const firstTag, secondTag = 1<<3 | 2, 2<<3 | 2
 
-// readPlain is a shortcut for a KeyValue that has a short key and then a short value.
+// readPlain is a shortcut for a KeyValue that has a short key and a short value. Most programs
+// write the key first, and the Collector writes it last.
 func (e *entry) readPlain(tree *datum.Tree, at datum.Span) (isPlain bool) {
 	data := tree.Text(at)
-	if len(data) < 2 || data[0] != firstTag || data[1] >= 0x80 {
+	if len(data) < 2 || data[1] >= 0x80 {
+		return false
+	}
+	middle := 2 + int(data[1])
+	if len(data) < middle+2 || !endsWithShortField(data[middle:]) {
 		return false
 	}
 
-	keyEnd := 2 + int(data[1])
-	if len(data) < keyEnd+2 || data[keyEnd] != secondTag || !endsWithShortField(data[keyEnd:]) {
-		return false
+	earlier := datum.Span{From: at.From + 2, To: at.From + middle}
+	later := datum.Span{From: earlier.To + 2, To: at.To}
+	if data[0] == secondTag && data[middle] == firstTag {
+		e.key, e.value = later, earlier
+		return true
 	}
-	e.key = datum.Span{From: at.From + 2, To: at.From + keyEnd}
-	e.value = datum.Span{From: e.key.To + 2, To: at.To}
-	return true
+	e.key, e.value = earlier, later
+	return data[0] == firstTag && data[middle] == secondTag
+}
+
+// plainInteger is a shortcut for an AnyValue that has an integer.
+func plainInteger(data []byte) (word uint64, isPlain bool) {
+	const integerTag = intValue << 3
+	if len(data) < 2 || data[0] != integerTag {
+		return 0, false
+	}
+	word, width := protowire.ConsumeVarint(data[1:])
+	return word, width == len(data)-1
 }
 
 // plainText is a shortcut for an AnyValue that has a short string.

@@ -22,9 +22,9 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 		fmt.Fprintf(out, "clickhouse %s\n", probe.Address)
 		printer.print(inspect.CheckLogin(probe, s.config.ClickHouse.Username))
 	}
-	if shortage := s.memoryShortage(); shortage != "" {
-		fmt.Fprintln(out, "\nmemory")
-		printer.print(inspect.Finding{Level: inspect.Warning, Text: shortage})
+	if len(s.warnings()) > 0 {
+		fmt.Fprintln(out, "\nconfiguration")
+		printer.printWarnings(s)
 	}
 	for _, m := range s.mappings {
 		fmt.Fprintf(out, "\nmapping %s\n", m.config.Name)
@@ -37,6 +37,15 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 	}
 	fmt.Fprintln(out, printer.summary())
 	return nil
+}
+
+// warnings lists what looks like a mistake in a configuration that can run.
+func (s *setup) warnings() []string {
+	var warnings []string
+	if shortage := s.memoryShortage(); shortage != "" {
+		warnings = append(warnings, shortage)
+	}
+	return warnings
 }
 
 // findingPrinter prints the outcome of each check, and counts those that are not in order.
@@ -56,6 +65,12 @@ func (p *findingPrinter) summary() string {
 		return fmt.Sprintf("%d condition(s) are unverified. All that could be read is in order.", p.unverified)
 	}
 	return "No problems found."
+}
+
+func (p *findingPrinter) printWarnings(s *setup) {
+	for _, warning := range s.warnings() {
+		p.print(inspect.Finding{Level: inspect.Warning, Text: warning})
+	}
 }
 
 func (p *findingPrinter) print(f inspect.Finding) {

@@ -96,18 +96,6 @@ func newRunCommand() *cobra.Command {
 	return withPipeline(cmd, func(p *pipeline.Pipeline, _ []string) error { return p.Run(cmd.Context()) })
 }
 
-func newCheckCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "check --config FILE",
-		Short: "Try every connection, topic, table and grant",
-		Long:  "Try every connection, topic, table and grant, and print each mapping's columns\nand guarantee. Writes nothing. Exits 1 on a problem.",
-		Args:  cobra.NoArgs,
-	}
-	return withPipeline(cmd, func(p *pipeline.Pipeline, _ []string) error {
-		return p.Check(cmd.Context(), cmd.OutOrStdout())
-	})
-}
-
 func newPreviewCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "preview --config FILE [--mapping NAME] [SAMPLES]",

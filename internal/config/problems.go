@@ -20,6 +20,7 @@ type problems struct {
 	nodes    int                   // counts the values that have been checked
 	choices  map[string][]string   // for keys that take one of a few words
 	found    []problem
+	standIns standIns
 }
 
 type problem struct {
@@ -31,7 +32,7 @@ type problem struct {
 func newProblems(document Document, d drivers) *problems {
 	return &problems{
 		places:  places{file: document.Name, lines: map[string]int{}, variables: map[string]string{}},
-		drivers: d, folder: document.Folder, setAside: map[string]*yaml.Node{}, choices: map[string][]string{},
+		drivers: d, folder: document.Folder, setAside: map[string]*yaml.Node{}, choices: map[string][]string{}, standIns: standIns{},
 	}
 }
 
@@ -52,5 +53,5 @@ func (p *problems) err() error {
 	for _, found := range p.found {
 		all = append(all, errors.New(found.text))
 	}
-	return errors.Join(all...)
+	return p.standIns.attachTo(errors.Join(all...))
 }

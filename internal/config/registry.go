@@ -51,6 +51,7 @@ func (p *problems) completeRegistryLogin(path string, r *registry.Options) {
 	p.resolve(&r.TokenCAFile)
 	if _, err := (credential.TLS{CAFile: r.TokenCAFile}).Load(); err != nil {
 		p.add(path+".token_ca_file", "%v", err)
+		p.standIns.offerForFile(err, path+".token_ca_file", anyCertificates)
 	}
 }
 

@@ -26,6 +26,7 @@ func (p *problems) completeSecret(path string, secret *credential.Secret, file *
 	var err error
 	if *secret, err = credential.ReadSecret(*file); err != nil {
 		p.add(path+"_file", "%v", err)
+		p.standIns.offerForFile(err, path+"_file", anyFile)
 	}
 }
 
@@ -40,5 +41,6 @@ func (p *problems) completeTLS(path string, t *credential.TLS) {
 		p.add(path, "a client certificate needs both cert_file and key_file")
 	} else if _, err := t.Load(); err != nil && t.Enabled {
 		p.add(path, "%v", err)
+		p.standIns.offerForFile(err, path+".enabled", "false")
 	}
 }

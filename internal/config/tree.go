@@ -87,14 +87,24 @@ func textNode(text string) *yaml.Node {
 }
 
 func (t tree) scalar(text string, typ reflect.Type, path string) *yaml.Node {
-	text, err := expand(text, os.LookupEnv)
-	if err != nil {
-		t.add(path, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+	text, unset := expand(text, os.LookupEnv)
+	if len(unset) > 0 {
+		t.refuseUnset(path, unset)
+		return nil
 	}
-	if err != nil || !t.converts(text, typ, path) {
+	if !t.converts(text, typ, path) {
 		return nil
 	}
 	return textNode(text)
+}
+
+func (t tree) refuseUnset(path string, variables []string) {
+	var mistakes []string
+	for _, name := range variables {
+		mistakes = append(mistakes, fmt.Sprintf("the variable %s is not set; export it, or write ${%[1]s:-a default}", name))
+		t.standIns[name+"="+anyText] = true
+	}
+	t.add(path, "%s", strings.Join(mistakes, "; "))
 }
 
 func (t tree) list(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -76,14 +75,14 @@ func (s *Start) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// expand replaces ${NAME} and ${NAME:-fallback}; $${ stands for a literal ${.
-func expand(text string, lookUp func(string) (string, bool)) (string, error) {
+// expand replaces ${NAME} and ${NAME:-fallback}; $${ stands for a literal ${. It also lists the
+// variables that are not set and have no fallback.
+func expand(text string, lookUp func(string) (string, bool)) (expanded string, unset []string) {
 	if !strings.Contains(text, "${") {
 		return text, nil
 	}
-	var problems []error
 	reference := regexp.MustCompile(`\$\$\{|\$\{(\w+)(:-[^}]*)?\}`)
-	expanded := reference.ReplaceAllStringFunc(text, func(match string) string {
+	expanded = reference.ReplaceAllStringFunc(text, func(match string) string {
 		if match == "$${" {
 			return "${"
 		}
@@ -93,9 +92,9 @@ func expand(text string, lookUp func(string) (string, bool)) (string, error) {
 			return fallback
 		}
 		if !set {
-			problems = append(problems, fmt.Errorf("the variable %s is not set; export it, or write ${%[1]s:-a default}", name))
+			unset = append(unset, name)
 		}
 		return value
 	})
-	return expanded, errors.Join(problems...)
+	return expanded, unset
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	awssdk "github.com/aws/aws-sdk-go-v2/aws"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	krbclient "github.com/jcmturner/gokrb5/v8/client"
 	krbconfig "github.com/jcmturner/gokrb5/v8/config"
@@ -111,10 +112,13 @@ func byIAM(c source.Config) sasl.Mechanism {
 			return aws.Auth{AccessKey: c.Username, SecretKey: c.Password(), UserAgent: agent}, nil
 		})
 	}
-	defaults, failure := awsconfig.LoadDefaultConfig(context.Background())
+
+	// Reading AWS's settings can ask the network, so it waits for the first login.
+	loadDefaults := sync.OnceValues(func() (awssdk.Config, error) { return awsconfig.LoadDefaultConfig(context.Background()) })
 	return aws.ManagedStreamingIAM(func(ctx context.Context) (aws.Auth, error) {
-		if failure != nil {
-			return aws.Auth{}, fmt.Errorf("the AWS configuration: %w", failure)
+		defaults, err := loadDefaults()
+		if err != nil {
+			return aws.Auth{}, fmt.Errorf("the AWS configuration: %w", err)
 		}
 		keys, err := defaults.Credentials.Retrieve(ctx)
 		return aws.Auth{AccessKey: keys.AccessKeyID, SecretKey: keys.SecretAccessKey, SessionToken: keys.SessionToken, UserAgent: agent}, err

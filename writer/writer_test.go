@@ -94,10 +94,15 @@ func bothFormsShareAToken(f *fixture) {
 	const engine = " ENGINE = MergeTree PARTITION BY id % 3 ORDER BY id SETTINGS non_replicated_deduplication_window = 1000"
 	f.db.Query("CREATE TABLE t (id UInt32, v String DEFAULT 'x')" + engine)
 	f.db.Query("CREATE MATERIALIZED VIEW copy" + engine + " AS SELECT id FROM t")
-	many := strings.Repeat(`{"id":1}`, 1_200_000) // more than the server's own block size
-	plain, overInput := many+`{"id":2}`, many+`{"id":2,"v":"y"}`
-	for i, step := range []struct{ token, message string }{{"a", plain}, {"a", overInput}, {"b", overInput}, {"b", plain}} {
-		if duplicate, err := f.insert("t", step.token, step.message); duplicate != (i%2 == 1 && f.shard.TellsDuplicates()) || err != nil {
+
+	// 1,200,000 rows are more than the server's own block size.
+	many := slices.Repeat(f.insertOf("t", strings.Repeat(`{"id":1}`, 10_000)).Blocks, 120)
+	const plain, overInput = `{"id":2}`, `{"id":2,"v":"y"}`
+	for i, step := range []struct{ token, lastRow string }{{"a", plain}, {"a", overInput}, {"b", overInput}, {"b", plain}} {
+		in := f.insertOf("t", step.lastRow)
+		in.Blocks = slices.Concat(many, in.Blocks)
+		in.Token = step.token
+		if duplicate, err := f.shard.Insert(f.Context(), in); duplicate != (i%2 == 1 && f.shard.TellsDuplicates()) || err != nil {
 			f.Errorf("insert %d: duplicate is %v, %v", i, duplicate, err)
 		}
 	}

@@ -50,7 +50,7 @@ func TestTryHandlerGivesRowsOrTheDeadLetter(t *testing.T) {
 		{Rows: []map[string]string{{"id": "0", "n": "1", "s": "DEFAULT"}, {"id": "1", "n": "NULL", "s": "DEFAULT"}}},
 		{Column: "n", Reason: "256 is out of range for UInt8 (0 to 255)"},
 		{Rows: []map[string]string{{"id": "200", "n": "DEFAULT", "s": "'DEFAULT'"}}},
-		{Reason: `default.test has no column "sum" that can be inserted; did you mean "s"?`},
+		{Reason: `default.test has no column "sum" that can be inserted; valid here: id, n, s`},
 		{},
 		{Reason: "damaged: cut short"},
 	}

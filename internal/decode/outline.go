@@ -50,10 +50,8 @@ func (o *Outline) Check(path Path) error {
 	}
 
 	names := slices.Concat(o.Levels...)
-	for _, name := range names {
-		if spelling.IsSlip(strings.ToLower(path.firstName()), strings.ToLower(name)) {
-			return fmt.Errorf("there is no field %q; did you mean %s?", path.firstName(), name)
-		}
+	if meant, found := spelling.NearMiss(path.firstName(), names); found {
+		return fmt.Errorf("there is no field %q; did you mean %s?", path.firstName(), meant)
 	}
 	maps := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(o.Maps, name) })
 	return fmt.Errorf("there is no field %q; an attribute lies within %s; the fields are %s",

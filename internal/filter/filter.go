@@ -10,9 +10,12 @@ import (
 
 	"github.com/expr-lang/expr"
 	"github.com/expr-lang/expr/ast"
+	"github.com/expr-lang/expr/builtin"
 	"github.com/expr-lang/expr/parser"
 	"github.com/expr-lang/expr/types"
 	"github.com/expr-lang/expr/vm"
+
+	"chsink/internal/spelling"
 )
 
 // Expression is a compiled condition. It is immutable.
@@ -88,10 +91,17 @@ func checkCall(node ast.Node) error {
 		}
 	case *ast.CallNode:
 		if callee, ok := call.Callee.(*ast.IdentifierNode); ok {
-			return fmt.Errorf("there is no function %s", callee.Value)
+			return noSuchFunction(callee.Value)
 		}
 	}
 	return nil
+}
+
+func noSuchFunction(name string) error {
+	if meant, found := spelling.NearMiss(name, builtin.Names); found && meant != "now" {
+		return fmt.Errorf("there is no function %s (did you mean %s?)", name, meant)
+	}
+	return fmt.Errorf("there is no function %s", name)
 }
 
 // firstLine drops the drawing that points into the expression.

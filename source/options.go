@@ -5,6 +5,8 @@ package source
 // encoding.TextUnmarshaler, or a struct of those. Each key also gets its SINK_ variable and its
 // place in the JSON Schema. A reload compares the structs, so they must hold no functions.
 //
+// The tag help:"TEXT" is the key's description in the JSON Schema, which editors show.
+//
 // On a source of another type a key is refused with "applies only to a source of type T". A field
 // with the tag only:"WHAT" is refused with "applies only to WHAT" instead, and only if it is not empty.
 type Options interface {

@@ -76,14 +76,14 @@ type Config struct {
 
 // SASL has the keys of that name in the configuration. Mechanism is empty if there is none.
 type SASL struct {
-	Mechanism    string   `mapstructure:"mechanism"`
-	TokenURL     string   `mapstructure:"token_url"`
-	TokenCAFile  string   `mapstructure:"token_ca_file"`
-	Scopes       []string `mapstructure:"scopes"`
-	Extensions   []string `mapstructure:"extensions"`
-	KeytabFile   string   `mapstructure:"keytab_file"`
-	KerberosFile string   `mapstructure:"krb5_file"`
-	ServiceName  string   `mapstructure:"service_name"`
+	Mechanism    string   `mapstructure:"mechanism" help:"The SASL mechanism. Required with a username."`
+	TokenURL     string   `mapstructure:"token_url" help:"For oauthbearer, where the client gets its tokens."`
+	TokenCAFile  string   `mapstructure:"token_ca_file" help:"For oauthbearer, the PEM certificates to trust for token_url."`
+	Scopes       []string `mapstructure:"scopes" help:"For oauthbearer, the scopes to ask for."`
+	Extensions   []string `mapstructure:"extensions" help:"For oauthbearer, pairs like logicalCluster=abc."`
+	KeytabFile   string   `mapstructure:"keytab_file" help:"For gssapi, a keytab in place of the password."`
+	KerberosFile string   `mapstructure:"krb5_file" help:"For gssapi, the Kerberos configuration. Default: /etc/krb5.conf."`
+	ServiceName  string   `mapstructure:"service_name" help:"For gssapi, the Kerberos service of the brokers. Default: kafka."`
 }
 
 // Topic is one topic to read.

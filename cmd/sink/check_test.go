@@ -109,6 +109,8 @@ func TestOfflineCheckFindsWhatNeedsNoServer(t *testing.T) {
 		t.Errorf("a file with the wrong content gave:\n%s", got)
 	}
 
+	expectText(t, check("", mapping("group: g\u00a0")), "failed: false", "WARNING", "sink.yaml:3: a no-break space")
+
 	manyGroups := "memory_limit: 64MiB\nmappings:\n"
 	for i := range 9 {
 		manyGroups += fmt.Sprintf("  - {name: m%d, group: g%[1]d, topic: t, table: t}\n", i)

@@ -7,8 +7,8 @@ import (
 
 // Setting is a ClickHouse setting for a mapping's inserts.
 type Setting struct {
-	Name  string `mapstructure:"name"`
-	Value string `mapstructure:"value"`
+	Name  string `mapstructure:"name" help:"The name of the setting, like insert_quorum."`
+	Value string `mapstructure:"value" help:"The value of the setting."`
 }
 
 // These pins are for servers that are older than LeastVersion.

@@ -185,9 +185,9 @@ func (p *problems) inherit(path string, m *Mapping, c *Config) {
 	m.DeadLetters.Table = cmp.Or(m.DeadLetters.Table, c.DeadLetters.Table)
 	m.DeadLetters.TTL = cmp.Or(m.DeadLetters.TTL, c.DeadLetters.TTL)
 	own := path + ".dead_letters"
-	if p.given(own + ".keep") {
-		p.choose(own+".keep", &m.DeadLetters.Keep, KeepMessage, KeepPosition)
-	} else {
+	inheritsKeep := m.DeadLetters.Keep == ""
+	p.choose(own+".keep", &m.DeadLetters.Keep, KeepMessage, KeepPosition)
+	if inheritsKeep {
 		m.DeadLetters.Keep = c.DeadLetters.Keep
 	}
 	if !p.given(own+".stop") && !p.given(own+".table") && !p.given(own+".topic") {

@@ -20,30 +20,33 @@ import (
 
 // Config is a whole configuration, with every default filled in.
 type Config struct {
-	Sources         map[string]*Source `mapstructure:"sources"`
-	ClickHouse      cluster.Options    `mapstructure:"clickhouse"`
-	Mappings        []*Mapping         `mapstructure:"mappings"`
-	DeadLetters     DeadLetters        `mapstructure:"dead_letters"`
-	Handlers        int                `mapstructure:"handlers"`
-	ShutdownTimeout time.Duration      `mapstructure:"shutdown_timeout"`
-	MemoryLimit     Size               `mapstructure:"memory_limit"`
-	HTTP            HTTP               `mapstructure:"http"`
-	Log             Log                `mapstructure:"log"`
+	Sources         map[string]*Source `mapstructure:"sources" help:"The broker clusters, each under a name of letters, digits, - and _."`
+	ClickHouse      cluster.Options    `mapstructure:"clickhouse" help:"The ClickHouse servers and the login. Required, unless SINK_CLICKHOUSE_ variables supply it."`
+	Mappings        []*Mapping         `mapstructure:"mappings" help:"What is read, and into which tables."`
+	DeadLetters     DeadLetters        `mapstructure:"dead_letters" help:"What happens to a message that cannot become rows."`
+	Handlers        int                `mapstructure:"handlers" help:"The number of goroutines that decode. By default, one for each core."`
+	ShutdownTimeout time.Duration      `mapstructure:"shutdown_timeout" help:"The time for writing and confirming after SIGTERM. Default: 25s."`
+	MemoryLimit     Size               `mapstructure:"memory_limit" help:"The memory of the whole process, at least 64MiB. Default: 256MiB."`
+	HTTP            HTTP               `mapstructure:"http" help:"The listener for the status page, health, metrics and controls."`
+	Log             Log                `mapstructure:"log" help:"The log, which goes to standard error."`
+
+	// Warnings are about text that has loaded, and yet looks like a mistake. Each has its file and line.
+	Warnings []string
 }
 
 // Source is a broker cluster. It has the keys that all drivers share.
 type Source struct {
-	Type           string            `mapstructure:"type"`
-	Brokers        []string          `mapstructure:"brokers"`
-	Group          string            `mapstructure:"group"`
-	StartFrom      Start             `mapstructure:"start_from"`
-	SessionTimeout time.Duration     `mapstructure:"session_timeout"`
-	OnOffsetLost   string            `mapstructure:"on_offset_lost"`
-	TLS            credential.TLS    `mapstructure:"tls"`
-	Username       string            `mapstructure:"username"`
-	Password       credential.Secret `mapstructure:"password"`
-	PasswordFile   string            `mapstructure:"password_file"`
-	Registry       registry.Options  `mapstructure:"schema_registry"`
+	Type           string            `mapstructure:"type" help:"The kind of broker. Default: kafka."`
+	Brokers        []string          `mapstructure:"brokers" help:"host:port of brokers, name servers or masters. Required, here or in SINK_SOURCES_NAME_BROKERS."`
+	Group          string            `mapstructure:"group" help:"The consumer group. Instances with the same group share the partitions. Default: chsink."`
+	StartFrom      Start             `mapstructure:"start_from" help:"Where a group without offsets starts: earliest, latest or an RFC 3339 time. Default: earliest."`
+	SessionTimeout time.Duration     `mapstructure:"session_timeout" help:"How long a silent instance keeps its partitions. Default: 30s."`
+	OnOffsetLost   string            `mapstructure:"on_offset_lost" help:"Whether to go on or to stop when unread messages are gone. Default: earliest."`
+	TLS            credential.TLS    `mapstructure:"tls" help:"TLS to the brokers. Any key in it turns TLS on."`
+	Username       string            `mapstructure:"username" help:"The user, client id or access key."`
+	Password       credential.Secret `mapstructure:"password" help:"The password, client secret or secret key."`
+	PasswordFile   string            `mapstructure:"password_file" help:"A file with the password. It is read again for every login."`
+	Registry       registry.Options  `mapstructure:"schema_registry" help:"The registry that has the schemas of the messages."`
 
 	// connection is what the keys tell the driver, its own among them. It has no functions,
 	// so that two sources can be compared.
@@ -77,44 +80,44 @@ const (
 
 // Mapping sends topics to a table. After Load, Topics includes Topic.
 type Mapping struct {
-	Name            string            `mapstructure:"name"`
-	Topic           string            `mapstructure:"topic"`
-	Topics          []string          `mapstructure:"topics"`
-	TopicPattern    string            `mapstructure:"topic_pattern"`
-	Database        string            `mapstructure:"database"`
-	Table           string            `mapstructure:"table"`
-	TableFromTopic  string            `mapstructure:"table_from_topic"`
-	Paused          bool              `mapstructure:"paused"`
-	Source          string            `mapstructure:"source"`
-	Group           string            `mapstructure:"group"`
-	StartFrom       Start             `mapstructure:"start_from"`
-	Format          string            `mapstructure:"format"`
-	SchemaFile      string            `mapstructure:"schema_file"`
-	MessageType     string            `mapstructure:"message_type"`
-	CSV             csv.Dialect       `mapstructure:"csv"`
-	Envelope        string            `mapstructure:"envelope"`
-	Debezium        debezium.Options  `mapstructure:"debezium"`
-	Framing         string            `mapstructure:"framing"`
-	Signal          string            `mapstructure:"signal"`
-	Unnest          decode.Path       `mapstructure:"unnest"`
-	Exclude         []decode.Path     `mapstructure:"exclude"`
-	Strict          bool              `mapstructure:"strict"`
-	FarTimes        column.FarTimes   `mapstructure:"far_times"`
-	Filter          string            `mapstructure:"filter"`
-	Routes          []Route           `mapstructure:"routes"`
-	Schema          Schema            `mapstructure:"schema"`
-	UnknownFields   decode.Unknown    `mapstructure:"unknown_fields"`
-	ShardBy         decode.ShardKey   `mapstructure:"shard_by"`
-	Settings        []cluster.Setting `mapstructure:"settings"`
-	Delivery        string            `mapstructure:"delivery"`
-	OnViewError     string            `mapstructure:"on_view_error"`
-	InsertTimeout   time.Duration     `mapstructure:"insert_timeout"`
-	Batch           Batch             `mapstructure:"batch"`
-	RateLimit       RateLimit         `mapstructure:"rate_limit"`
-	Retry           Retry             `mapstructure:"retry"`
-	MaxMessageBytes Size              `mapstructure:"max_message_bytes"`
-	Columns         []decode.Rule     `mapstructure:"columns"`
-	DeadLetters     DeadLetters       `mapstructure:"dead_letters"`
+	Name            string            `mapstructure:"name" help:"The name in logs, metrics and dead letters. By default the only topic, or else the table or the pattern."`
+	Topic           string            `mapstructure:"topic" help:"The topic to read."`
+	Topics          []string          `mapstructure:"topics" help:"Several topics to read."`
+	TopicPattern    string            `mapstructure:"topic_pattern" help:"A regular expression for the whole names of the topics to read."`
+	Database        string            `mapstructure:"database" help:"The database of the table. Default: clickhouse.database."`
+	Table           string            `mapstructure:"table" help:"The table to fill. A dot is part of its name."`
+	TableFromTopic  string            `mapstructure:"table_from_topic" help:"The table for each topic of topic_pattern, like logs_$1."`
+	Paused          bool              `mapstructure:"paused" help:"Hold the partitions, and read nothing."`
+	Source          string            `mapstructure:"source" help:"The source to read from. Required if there are several."`
+	Group           string            `mapstructure:"group" help:"The consumer group. By default, that of the source."`
+	StartFrom       Start             `mapstructure:"start_from" help:"earliest, latest or an RFC 3339 time. By default, that of the source."`
+	Format          string            `mapstructure:"format" help:"The format of the messages. Default: json."`
+	SchemaFile      string            `mapstructure:"schema_file" help:"An .avsc or .proto file, for messages that name no schema in a registry."`
+	MessageType     string            `mapstructure:"message_type" help:"The Protobuf message of schema_file, if that has several."`
+	CSV             csv.Dialect       `mapstructure:"csv" help:"How the formats csv and tsv are written."`
+	Envelope        string            `mapstructure:"envelope" help:"The wrapper around each record: a Debezium change event, or Kafka Connect's schema and payload."`
+	Debezium        debezium.Options  `mapstructure:"debezium" help:"How change events become rows."`
+	Framing         string            `mapstructure:"framing" help:"Says that a message has any number of Protobuf records, each behind its length."`
+	Signal          string            `mapstructure:"signal" help:"What OpenTelemetry messages hold. Required for otlp_proto and otlp_json."`
+	Unnest          decode.Path       `mapstructure:"unnest" help:"The path to an array, like orders.items, of which each element gives a row."`
+	Exclude         []decode.Path     `mapstructure:"exclude" help:"The paths of fields that must not be stored, like user.email."`
+	Strict          bool              `mapstructure:"strict" help:"Make a dead letter where only the type's zero could stand for a missing value."`
+	FarTimes        column.FarTimes   `mapstructure:"far_times" help:"What a time outside its column's range becomes: dead_letter, nearest or null. Default: dead_letter."`
+	Filter          string            `mapstructure:"filter" help:"A condition that a record must meet to be stored, like amount > 0."`
+	Routes          []Route           `mapstructure:"routes" help:"Conditions that send records to other tables. The first that holds takes the record."`
+	Schema          Schema            `mapstructure:"schema" help:"Lets tables be created, and columns be added and widened."`
+	UnknownFields   decode.Unknown    `mapstructure:"unknown_fields" help:"What becomes of a field without a column: skip, dead_letter or column.NAME. Default: skip."`
+	ShardBy         decode.ShardKey   `mapstructure:"shard_by" help:"The column that decides a row's shard, or cityHash64(COLUMN)."`
+	Settings        []cluster.Setting `mapstructure:"settings" help:"ClickHouse settings for the inserts."`
+	Delivery        string            `mapstructure:"delivery" help:"The delivery guarantee. Default: at_least_once."`
+	OnViewError     string            `mapstructure:"on_view_error" help:"What happens when a materialized view throws on a row. Default: wait."`
+	InsertTimeout   time.Duration     `mapstructure:"insert_timeout" help:"How long the server gives an insert, from 1s to 1h. Default: 60s."`
+	Batch           Batch             `mapstructure:"batch" help:"When rows are written: at whichever limit comes first."`
+	RateLimit       RateLimit         `mapstructure:"rate_limit" help:"The most that each instance reads for this mapping in a second."`
+	Retry           Retry             `mapstructure:"retry" help:"The waits between attempts at a batch that fails."`
+	MaxMessageBytes Size              `mapstructure:"max_message_bytes" help:"A larger message is a dead letter. Default: 16MiB, or less with a small memory_limit."`
+	Columns         []decode.Rule     `mapstructure:"columns" help:"The columns that do not simply take the field of their own name."`
+	DeadLetters     DeadLetters       `mapstructure:"dead_letters" help:"Replaces the top level's dead_letters keys for this mapping."`
 
 	// These are what the source's driver makes of its own keys.
 	Tags         []string
@@ -138,45 +141,45 @@ func (m *Mapping) Equal(other *Mapping) bool {
 
 // Batch says when rows are flushed: at whichever limit comes first.
 type Batch struct {
-	Rows     int           `mapstructure:"rows"`
-	Bytes    Size          `mapstructure:"bytes"`
-	Interval time.Duration `mapstructure:"interval"`
+	Rows     int           `mapstructure:"rows" help:"The rows of a full batch, at most 1000000. Default: 200000."`
+	Bytes    Size          `mapstructure:"bytes" help:"The decoded size of a full batch. Default: 32MiB, or less with a small memory_limit."`
+	Interval time.Duration `mapstructure:"interval" help:"How long a batch waits for more after its first message. Default: 1s."`
 }
 
 // RateLimit is the most that one instance reads of a mapping in a second. 0 is no limit.
 type RateLimit struct {
-	Rows  int  `mapstructure:"rows"`
-	Bytes Size `mapstructure:"bytes"`
+	Rows  int  `mapstructure:"rows" help:"Rows in a second. By default there is no limit."`
+	Bytes Size `mapstructure:"bytes" help:"Bytes of messages read in a second, like 10MiB. By default there is no limit."`
 }
 
 // Retry paces the attempts at a failing batch. Only best_effort counts them.
 type Retry struct {
-	MinBackoff time.Duration `mapstructure:"min_backoff"`
-	MaxBackoff time.Duration `mapstructure:"max_backoff"`
-	Attempts   int           `mapstructure:"attempts"`
+	MinBackoff time.Duration `mapstructure:"min_backoff" help:"The first wait, which then doubles. Default: 100ms."`
+	MaxBackoff time.Duration `mapstructure:"max_backoff" help:"The longest wait. Default: 10s."`
+	Attempts   int           `mapstructure:"attempts" help:"The attempts after which best_effort drops a batch. The other modes never drop one. Default: 3."`
 }
 
 // DeadLetters says what happens to a message that cannot become rows.
 type DeadLetters struct {
-	Table string        `mapstructure:"table"`
-	Topic string        `mapstructure:"topic"`
-	TTL   time.Duration `mapstructure:"ttl"`
-	Stop  bool          `mapstructure:"stop"`
-	Keep  string        `mapstructure:"keep"`
+	Table string        `mapstructure:"table" help:"The dead-letter table in clickhouse.database, which is created if it is missing. Default: sink_dead_letters."`
+	Topic string        `mapstructure:"topic" help:"A topic of the mapping's source that takes the dead letters in place of the table."`
+	TTL   time.Duration `mapstructure:"ttl" help:"How long the table keeps dead letters, like 30d. It applies when the table is created."`
+	Stop  bool          `mapstructure:"stop" help:"Pause at a bad message, and make no dead letter."`
+	Keep  string        `mapstructure:"keep" help:"Whether a dead letter holds the whole message, or only its position. Default: message."`
 }
 
 // HTTP is the listener for health, status and metrics.
 type HTTP struct {
-	Listen         string            `mapstructure:"listen"`
-	Token          credential.Secret `mapstructure:"token"`
-	TokenFile      string            `mapstructure:"token_file"`
-	MetricMappings int               `mapstructure:"metric_mappings"`
-	Pprof          bool              `mapstructure:"pprof"`
-	Peers          []string          `mapstructure:"peers"`
+	Listen         string            `mapstructure:"listen" help:"The host and port to listen on. Default: 127.0.0.1:9108."`
+	Token          credential.Secret `mapstructure:"token" help:"The bearer token for the controls, and for whatever shows messages."`
+	TokenFile      string            `mapstructure:"token_file" help:"A file with the token. It is read again while sink runs."`
+	MetricMappings int               `mapstructure:"metric_mappings" help:"How many mappings get a label of their own in the metrics. Default: 200."`
+	Pprof          bool              `mapstructure:"pprof" help:"Serve Go's profiles under /debug/pprof/, behind the token."`
+	Peers          []string          `mapstructure:"peers" help:"For the status page: host:port of the other instances, where one name may resolve to all of them."`
 }
 
 // Log shapes the log.
 type Log struct {
-	Level  string `mapstructure:"level"`
-	Format string `mapstructure:"format"`
+	Level  string `mapstructure:"level" help:"The lowest level that is logged. Default: info."`
+	Format string `mapstructure:"format" help:"The form of each line. Default: text."`
 }

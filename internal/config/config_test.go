@@ -57,7 +57,7 @@ func TestDefaults(t *testing.T) {
 	c := mustLoad(t, minimal)
 	want := Mapping{
 		Name: "orders", Topic: "orders", Topics: []string{"orders"}, Database: "default", Table: "orders", Source: "main", Group: "chsink",
-		Format: "json", Delivery: AtLeastOnce, OnViewError: WaitForView, MaxMessageBytes: 16 * MiB, DeadLetters: DeadLetters{Table: "sink_dead_letters"},
+		Format: "json", Delivery: AtLeastOnce, OnViewError: WaitForView, MaxMessageBytes: 16 * MiB, DeadLetters: DeadLetters{Table: "sink_dead_letters", Keep: KeepMessage},
 		Batch: Batch{200_000, 32 * MiB, time.Second}, Retry: Retry{100 * time.Millisecond, 10 * time.Second, 3}, InsertTimeout: time.Minute,
 	}
 	if !reflect.DeepEqual(*c.Mappings[0], want) {

@@ -16,11 +16,11 @@ import (
 
 // Route sends the records for which When holds to another table.
 type Route struct {
-	When     string        `mapstructure:"when"`
-	Database string        `mapstructure:"database"`
-	Table    string        `mapstructure:"table"`
-	Continue bool          `mapstructure:"continue"`
-	Columns  []decode.Rule `mapstructure:"columns"`
+	When     string        `mapstructure:"when" help:"The condition that a record must meet, like amount < 0."`
+	Database string        `mapstructure:"database" help:"The database of the table. By default, that of the mapping."`
+	Table    string        `mapstructure:"table" help:"The table that takes those records."`
+	Continue bool          `mapstructure:"continue" help:"Offer the record to the later routes and the mapping's table too."`
+	Columns  []decode.Rule `mapstructure:"columns" help:"The columns of this table that do not simply take the field of their own name."`
 }
 
 // MaxColumns is the most that schema.max_columns may be.
@@ -28,15 +28,15 @@ const MaxColumns = 2000
 
 // Schema lets tables be created and widened.
 type Schema struct {
-	Create      bool     `mapstructure:"create"`
-	AddColumns  bool     `mapstructure:"add_columns"`
-	MaxColumns  int      `mapstructure:"max_columns"`
-	OrderBy     []string `mapstructure:"order_by"`
-	Engine      string   `mapstructure:"engine"`
-	OnConflict  string   `mapstructure:"on_conflict"`
-	PartitionBy string   `mapstructure:"partition_by"`
-	TTL         string   `mapstructure:"ttl"`
-	Positions   bool     `mapstructure:"positions"`
+	Create      bool     `mapstructure:"create" help:"Create a missing table, from the schema or the first batch."`
+	AddColumns  bool     `mapstructure:"add_columns" help:"Add a column for each new field."`
+	MaxColumns  int      `mapstructure:"max_columns" help:"The most columns that a table grows to, up to 2000. Default: 200."`
+	OrderBy     []string `mapstructure:"order_by" help:"The columns that a created table is ordered by. By default, a change stream's key, or else the first time column."`
+	Engine      string   `mapstructure:"engine" help:"The engine of a created table. Default: MergeTree, or ReplacingMergeTree for a change stream."`
+	OnConflict  string   `mapstructure:"on_conflict" help:"What happens when a column refuses a value. widen alters the column. Default: dead_letter."`
+	PartitionBy string   `mapstructure:"partition_by" help:"The PARTITION BY of a created table, like toYYYYMM(at)."`
+	TTL         string   `mapstructure:"ttl" help:"The TTL of a created table, like at + INTERVAL 30 DAY."`
+	Positions   bool     `mapstructure:"positions" help:"Give a created table the columns _topic, _partition and _offset."`
 }
 
 // Widens reports whether a column is altered for a value that it refuses.

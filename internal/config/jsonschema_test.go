@@ -3,7 +3,6 @@ package config
 import (
 	"os"
 	"path/filepath"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -62,32 +61,35 @@ func TestJSONSchemaTakesTheExamplesAndRefusesMistakes(t *testing.T) {
 	}
 }
 
-func TestEveryKeyIsInTheManual(t *testing.T) {
-	var manual string
-	pages, _ := filepath.Glob("../../docs/*.md")
-	for _, page := range pages {
-		manual += read(t, page)
-	}
-	var visit func(reflect.Type)
-	visit = func(typ reflect.Type) {
-		if kind := typ.Kind(); kind == reflect.Pointer || kind == reflect.Slice || kind == reflect.Map {
-			visit(typ.Elem())
-		} else if !isScalar(typ) {
-			for key, field := range fieldsOf(typ) {
-				if !strings.Contains(manual, key+"`") && !strings.Contains(manual, key+": ") && !strings.Contains(manual, "`"+key+".") {
-					t.Errorf("%s of %s is not described", key, typ.Name())
-				}
-				visit(field.Type)
+func TestJSONSchemaAndLoadAgreeOnWhatIsRequired(t *testing.T) {
+	t.Setenv("SINK_CLICKHOUSE_ADDRESSES", "a:1")
+	t.Setenv("SINK_SOURCES_MAIN_BROKERS", "a:1")
+	t.Setenv("SINK_SOURCES_MAIN_SCHEMA_REGISTRY_URL", "http://a")
+	validate := validator(t, builtIn())
+	check := func(isValid bool, texts ...string) {
+		t.Helper()
+		for _, text := range texts {
+			_, err := parse(text, builtIn())
+			if verdict := validate(text); (err == nil) != isValid || (verdict == nil) != isValid {
+				t.Errorf("%s\nLoad says %v\nthe JSON Schema says %v", text, err, verdict)
 			}
 		}
 	}
-	visit(reflect.TypeFor[Config]())
-	for _, driver := range builtIn() {
-		visit(reflect.TypeOf(driver.Options()))
-		if driver.TopicOptions != nil {
-			visit(reflect.TypeOf(driver.TopicOptions()))
-		}
-	}
+	mapping := func(keys string) string { return "sources: {main: {}}\nmappings: [{" + keys + "}]" }
+	const named = "topic: t, table: t, "
+
+	check(true,
+		mapping(named), mapping("topics: [a, b], table: t"), mapping("topic_pattern: (a), table_from_topic: $1"),
+		mapping("topic: '', topics: 7, table: t, table_from_topic: ''"), mapping(named+"format: otlp_json, signal: logs"),
+		mapping(named+"far_times: null, paused: 'True', delivery: '', dead_letters: {keep: position}"),
+		withKeys("username: u, password: p, sasl: {mechanism: SCRAM-SHA-512}, schema_registry: {token: t}", ""),
+	)
+	check(false,
+		"sources: {main: {}}", "sources: {main: {}}\nmappings: []", "mappings: [{"+named+"}]", "sources: {}\nmappings: [{"+named+"}]",
+		mapping("table: t"), mapping("topic: t"), mapping(named+"format: otlp_json"), mapping(named+"dead_letters: {keep: all}"),
+		mapping(named+"routes: [{table: r}]"), mapping(named+"routes: [{when: a}]"),
+		mapping(named+"columns: [{from: a}]"), mapping(named+"settings: [{name: a}]"),
+	)
 }
 
 func TestMistakesInLaterKeysNameTheirRemedy(t *testing.T) {
@@ -100,7 +102,7 @@ func TestMistakesInLaterKeysNameTheirRemedy(t *testing.T) {
 		minimal + "    format: csv\n    schema: {create: true}":              "set csv.header or csv.fields",
 		minimal + "    filter: id >":                                         ":8: mappings[0].filter: unexpected token",
 		minimal + "    filter: at < now()":                                   "use _timestamp",
-		minimal + "    filter: lenn(s) > 1":                                  "there is no function lenn",
+		minimal + "    filter: lenn(s) > 1":                                  "there is no function lenn (did you mean len?)",
 		minimal + "    filter: '1 + 1'":                                      "expected bool",
 		minimal + "    routes: [{table: x}]":                                 "routes[0].when: is required",
 		minimal + "    unknown_fields: keep":                                 "skip, dead_letter or column.NAME",

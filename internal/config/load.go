@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"errors"
 	"fmt"
@@ -10,9 +11,11 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"chsink/internal/decode"
 	"chsink/source"
@@ -55,16 +58,17 @@ func Parse(document Document, drivers []source.Driver) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	strays := findStrays(document.Text)
 	root, err := parseYAML(document.Name, document.Text)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(strays.err(document.Name), err)
 	}
 
 	p := newProblems(document, declared)
 	t := tree{p}
 	root = t.clean(root, reflect.TypeFor[Config](), "")
 	if root == nil {
-		return nil, p.err()
+		return nil, p.blame(strays)
 	}
 	c := &Config{}
 	if err := t.decode(root, reflect.ValueOf(c), ""); err != nil {
@@ -72,9 +76,12 @@ func Parse(document Document, drivers []source.Driver) (*Config, error) {
 	}
 
 	p.complete(c)
-	if err := p.err(); err != nil {
-		return nil, err
+	if len(p.found) > 0 {
+		return nil, p.blame(strays)
 	}
+
+	// A stray that has done no visible harm may be part of a name that is in use.
+	c.Warnings = strays.texts(document.Name)
 	return c, nil
 }
 
@@ -109,6 +116,11 @@ func parseYAML(file string, text []byte) (*yaml.Node, error) {
 	}
 	if err == nil {
 		return nil, fmt.Errorf("%s:%d: a second YAML document starts here; keep one to a file", file, second.Line)
+	}
+
+	if strings.Contains(err.Error(), "UTF-8") { // for which the parser has no line
+		line := 1 + slices.IndexFunc(bytes.Split(text, []byte("\n")), func(line []byte) bool { return !utf8.Valid(line) })
+		return nil, fmt.Errorf("%s:%d: this line is not UTF-8; save the file in that encoding", file, max(line, 1))
 	}
 
 	parts := regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`).FindStringSubmatch(err.Error())

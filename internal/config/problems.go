@@ -47,6 +47,10 @@ func (p *problems) add(path, format string, args ...any) {
 	p.found = append(p.found, problem{path, p.line(path), p.place(path) + ": " + fmt.Sprintf(format, args...)})
 }
 
+func (p *problems) dropOnLines(lines map[int]bool) {
+	p.found = slices.DeleteFunc(p.found, func(found problem) bool { return lines[found.line] })
+}
+
 func (p *problems) err() error {
 	slices.SortStableFunc(p.found, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
 	var all []error

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"chsink/internal/column"
-	"chsink/internal/spelling"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -52,7 +51,7 @@ func (t tree) clean(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {
 	case typ.Kind() == reflect.Map:
 		t.add(path, "must hold named entries, like %s", t.drivers.exampleSource())
 	default:
-		t.add(path, "must hold keys and values; valid here: %s", strings.Join(t.drivers.validKeys(typ), ", "))
+		t.add(path, "%s", t.drivers.adviseOnSection(typ))
 	}
 	return nil
 }
@@ -186,7 +185,7 @@ func (t tree) typeOf(typ reflect.Type, key, path string) reflect.Type {
 		t.add(short, "needs a space after its colon")
 		return nil
 	}
-	t.add(path, "unknown key; %s", spelling.Suggest(key, t.drivers.validKeys(typ)))
+	t.add(path, "unknown key; %s", t.drivers.adviseOnKey(typ, key))
 	return nil
 }
 

@@ -9,12 +9,12 @@ import (
 
 // TLS secures a connection. Any key of it turns it on.
 type TLS struct {
-	Enabled            bool   `mapstructure:"enabled"`
-	CAFile             string `mapstructure:"ca_file"`
-	CertFile           string `mapstructure:"cert_file"`
-	KeyFile            string `mapstructure:"key_file"`
-	ServerName         string `mapstructure:"server_name"`
-	InsecureSkipVerify bool   `mapstructure:"insecure_skip_verify"`
+	Enabled            bool   `mapstructure:"enabled" help:"Turns TLS on or off. true is enough for a server that the system trusts."`
+	CAFile             string `mapstructure:"ca_file" help:"The PEM certificates to trust. By default, those of the system."`
+	CertFile           string `mapstructure:"cert_file" help:"A client certificate in PEM form. It needs key_file."`
+	KeyFile            string `mapstructure:"key_file" help:"The key of the client certificate."`
+	ServerName         string `mapstructure:"server_name" help:"The name that the server's certificate must have. By default, the host."`
+	InsecureSkipVerify bool   `mapstructure:"insecure_skip_verify" help:"Trust any server."`
 }
 
 // Settings returns nil without TLS, or else a function that reads the files anew.

@@ -10,15 +10,15 @@ import (
 
 // Rule is an exception to "a column takes the field of its name".
 type Rule struct {
-	Name   string        `mapstructure:"name"`
-	From   Path          `mapstructure:"from"`
-	Unit   column.Unit   `mapstructure:"unit"`
-	Layout column.Layout `mapstructure:"layout"`
-	Meta   Meta          `mapstructure:"meta"`
+	Name   string        `mapstructure:"name" help:"The name of the column in the table."`
+	From   Path          `mapstructure:"from" help:"The path of its field, like geo.city, or a list of keys. By default, the column's name."`
+	Unit   column.Unit   `mapstructure:"unit" help:"The unit of a number that is a time: s, ms, us, ns or d."`
+	Layout column.Layout `mapstructure:"layout" help:"How a time is written, like %d/%m/%Y or 02/01/2006."`
+	Meta   Meta          `mapstructure:"meta" help:"A part of the message: topic, partition, offset, timestamp, key, value, headers, header.NAME or index."`
 	// Value is a constant.
-	Value *string `mapstructure:"value"`
+	Value *string `mapstructure:"value" help:"A constant for every row."`
 	// Scale is that of a binary decimal from Debezium that comes without a schema.
-	Scale *int `mapstructure:"scale"`
+	Scale *int `mapstructure:"scale" help:"The digits after the point, for a binary decimal from Debezium that has no schema."`
 
 	place string // file, line and key
 }

@@ -9,25 +9,25 @@ import (
 
 // Options says where the registry is and how to log in.
 type Options struct {
-	URLs []string       `mapstructure:"url"`
-	TLS  credential.TLS `mapstructure:"tls"`
+	URLs []string       `mapstructure:"url" help:"The URL of the registry, or one for each of its nodes. Required, here or in the environment."`
+	TLS  credential.TLS `mapstructure:"tls" help:"TLS to the registry."`
 
 	// Username and Password are a user's, or with a TokenURL the id and secret of an OAuth client.
-	Username     string            `mapstructure:"username"`
-	Password     credential.Secret `mapstructure:"password"`
-	PasswordFile string            `mapstructure:"password_file"`
-	TokenURL     string            `mapstructure:"token_url"`
-	TokenCAFile  string            `mapstructure:"token_ca_file"`
-	Scopes       []string          `mapstructure:"scopes"`
+	Username     string            `mapstructure:"username" help:"A user, or with token_url the id of an OAuth client."`
+	Password     credential.Secret `mapstructure:"password" help:"The user's password, or the client's secret."`
+	PasswordFile string            `mapstructure:"password_file" help:"A file with the password. It is read again for every login."`
+	TokenURL     string            `mapstructure:"token_url" help:"Where the OAuth client gets its tokens."`
+	TokenCAFile  string            `mapstructure:"token_ca_file" help:"The PEM certificates to trust for token_url. By default, those of the system."`
+	Scopes       []string          `mapstructure:"scopes" help:"The OAuth scopes to ask for."`
 	// Token is a bearer token that someone else keeps fresh.
-	Token     credential.Secret `mapstructure:"token"`
-	TokenFile string            `mapstructure:"token_file"`
+	Token     credential.Secret `mapstructure:"token" help:"A bearer token, in place of a username."`
+	TokenFile string            `mapstructure:"token_file" help:"A file with the bearer token. It is read again, so another program can renew it."`
 	// LogicalCluster and IdentityPool go with a token to Confluent Cloud.
-	LogicalCluster string `mapstructure:"logical_cluster"`
-	IdentityPool   string `mapstructure:"identity_pool"`
+	LogicalCluster string `mapstructure:"logical_cluster" help:"What Confluent Cloud wants with a token, like lsrc-abc."`
+	IdentityPool   string `mapstructure:"identity_pool" help:"What Confluent Cloud wants with a token, like pool-abc."`
 
 	// UseID is UseGlobalID, UseContentID, or empty for the default of Apicurio's serializers.
-	UseID string `mapstructure:"use_id"`
+	UseID string `mapstructure:"use_id" help:"With Apicurio, what the id before a message is. By default, the API in url decides."`
 }
 
 // What an id in front of a message can be, with Apicurio.

@@ -24,9 +24,9 @@ func Driver() source.Driver {
 // options are Kafka's own keys of a source. They reach open through the fields that
 // source.Config has for them, which a program may also set itself.
 type options struct {
-	SASL       source.SASL `mapstructure:"sasl"`
-	InstanceID string      `mapstructure:"instance_id"`
-	Rack       string      `mapstructure:"rack"`
+	SASL       source.SASL `mapstructure:"sasl" help:"How the username and password log in."`
+	InstanceID string      `mapstructure:"instance_id" help:"A name that is this instance's alone, so that a quick restart causes no rebalance."`
+	Rack       string      `mapstructure:"rack" help:"Fetch from a replica in this rack."`
 }
 
 func (o *options) Complete(c *source.Config, keys source.Keys) {

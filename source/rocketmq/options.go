@@ -20,8 +20,8 @@ func Driver() source.Driver {
 // options are RocketMQ's own keys of a source. They reach open through the field that
 // source.Config has for them, which a program may also set itself.
 type options struct {
-	Mode      string `mapstructure:"mode"`
-	OffsetDir string `mapstructure:"offset_dir" only:"RocketMQ with mode: broadcasting"`
+	Mode      string `mapstructure:"mode" help:"Whether instances share the queues, or each reads everything. Default: clustering."`
+	OffsetDir string `mapstructure:"offset_dir" only:"RocketMQ with mode: broadcasting" help:"The folder for this instance's offsets. Required for broadcasting."`
 }
 
 func (o *options) Complete(c *source.Config, keys source.Keys) {
@@ -39,8 +39,8 @@ func (o *options) Complete(c *source.Config, keys source.Keys) {
 
 // topicOptions are RocketMQ's own keys of a mapping.
 type topicOptions struct {
-	Tags  []string `mapstructure:"tags"`
-	SQL92 string   `mapstructure:"sql92"`
+	Tags  []string `mapstructure:"tags" help:"Read only the messages with one of these tags."`
+	SQL92 string   `mapstructure:"sql92" help:"Read only the messages whose properties meet this condition."`
 }
 
 func (o *topicOptions) Complete(t *source.Topic, keys source.Keys) {

@@ -20,8 +20,8 @@ func Driver() source.Driver {
 // options are TubeMQ's own keys of a source. They reach open through the fields that
 // source.Config has for them, which a program may also set itself.
 type options struct {
-	SourceCount int `mapstructure:"source_count"`
-	NodeID      int `mapstructure:"node_id"`
+	SourceCount int `mapstructure:"source_count" help:"The number of instances that share the group. Default: 1."`
+	NodeID      int `mapstructure:"node_id" help:"This instance's number, from 0. Required with several instances."`
 }
 
 func (o *options) Complete(c *source.Config, keys source.Keys) {
@@ -38,7 +38,7 @@ func (o *options) Complete(c *source.Config, keys source.Keys) {
 
 // topicOptions are TubeMQ's own keys of a mapping.
 type topicOptions struct {
-	Tags []string `mapstructure:"tags"`
+	Tags []string `mapstructure:"tags" help:"Read only the messages with one of these filter values."`
 }
 
 func (o *topicOptions) Complete(t *source.Topic, keys source.Keys) {

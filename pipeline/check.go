@@ -4,13 +4,14 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"chsink/internal/inspect"
 )
 
-// Check tries every connection, topic, table and grant, and prints each mapping's
+// Check tries every connection, database, topic, table and grant, and prints each mapping's
 // columns and guarantee. It writes nothing and joins no group. It returns an error
 // if it found a problem. A condition that it could not read is printed as unverified,
 // and a group that has members of another program as a warning.
@@ -18,17 +19,31 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 	s := p.supervisor.current()
 	printer := &findingPrinter{out: out}
 
+	anyAnswers := false
 	for _, probe := range s.store.WakeAndProbe(ctx, p.logWaking) {
+		anyAnswers = anyAnswers || probe.Err == nil
 		fmt.Fprintf(out, "clickhouse %s\n", probe.Address)
 		printer.print(inspect.CheckLogin(probe, s.config.ClickHouse.Username))
 	}
+
+	var missing inspect.MissingDatabases
+	if anyAnswers {
+		missing = inspect.FindMissingDatabases(ctx, s.store, s.config)
+	}
+	if len(missing) > 0 {
+		fmt.Fprintln(out, "\ndatabases")
+		for _, finding := range missing.Findings() {
+			printer.print(finding)
+		}
+	}
+
 	if len(s.warnings()) > 0 {
 		fmt.Fprintln(out, "\nconfiguration")
 		printer.printWarnings(s)
 	}
 	for _, m := range s.mappings {
 		fmt.Fprintf(out, "\nmapping %s\n", m.config.Name)
-		m.forCommands(s.config).Check(ctx, printer.print)
+		m.forCommands(s.config).Check(ctx, missing, printer.print)
 	}
 
 	fmt.Fprintln(out)
@@ -41,7 +56,7 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 
 // warnings lists what looks like a mistake in a configuration that can run.
 func (s *setup) warnings() []string {
-	var warnings []string
+	warnings := slices.Clone(s.config.Warnings)
 	if shortage := s.memoryShortage(); shortage != "" {
 		warnings = append(warnings, shortage)
 	}

@@ -62,14 +62,19 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 }
 
 // Check tries the mapping's topics, tables and grants, and reports each finding as it is made.
-func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
-	c := checker{mapping: m, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool)}
+// It leaves out the tables of databases that are missing, which the caller reports once for all mappings.
+func (m *Mapping) Check(ctx context.Context, missing MissingDatabases, report func(Finding)) {
+	c := checker{mapping: m, missing: missing, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool)}
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
 
 	options := m.Transcoder.Options()
 	if options.Registry != nil && m.Transcoder.Format().Framed && options.SchemaFile == "" {
 		c.checkRegistry(ctx)
+	}
+
+	if c.skipsFor("tables", databasesOf(m.Config)...) {
+		return
 	}
 
 	samples, anyUsable := c.samplesToCheck(ctx, topics), false
@@ -87,6 +92,7 @@ func (m *Mapping) Check(ctx context.Context, report func(Finding)) {
 // checker is one run of Check.
 type checker struct {
 	mapping *Mapping
+	missing MissingDatabases
 	report  func(Finding)
 	// columns has the names of those that the mapping's own tables have or would get.
 	columns map[string]bool
@@ -160,6 +166,9 @@ func (c checker) checkDeadLetters(ctx context.Context) {
 	}
 	if options.Stop {
 		c.report(findingOf(nil, "dead letters", "none; a bad message pauses the mapping"))
+		return
+	}
+	if c.skipsFor("dead letters", plan.Table.Name.Database) {
 		return
 	}
 

@@ -20,6 +20,7 @@ type problems struct {
 	nodes    int                   // counts the values that have been checked
 	choices  map[string][]string   // for keys that take one of a few words
 	found    []problem
+	standIns standIns
 }
 
 type problem struct {
@@ -31,7 +32,7 @@ type problem struct {
 func newProblems(document Document, d drivers) *problems {
 	return &problems{
 		places:  places{file: document.Name, lines: map[string]int{}, variables: map[string]string{}},
-		drivers: d, folder: document.Folder, setAside: map[string]*yaml.Node{}, choices: map[string][]string{},
+		drivers: d, folder: document.Folder, setAside: map[string]*yaml.Node{}, choices: map[string][]string{}, standIns: standIns{},
 	}
 }
 
@@ -46,11 +47,15 @@ func (p *problems) add(path, format string, args ...any) {
 	p.found = append(p.found, problem{path, p.line(path), p.place(path) + ": " + fmt.Sprintf(format, args...)})
 }
 
+func (p *problems) dropOnLines(lines map[int]bool) {
+	p.found = slices.DeleteFunc(p.found, func(found problem) bool { return lines[found.line] })
+}
+
 func (p *problems) err() error {
 	slices.SortStableFunc(p.found, func(a, b problem) int { return cmp.Compare(a.line, b.line) })
 	var all []error
 	for _, found := range p.found {
 		all = append(all, errors.New(found.text))
 	}
-	return errors.Join(all...)
+	return p.standIns.attachTo(errors.Join(all...))
 }

@@ -14,6 +14,14 @@ func coverageOf(m *mapping) status.Mapping {
 	for _, worker := range all {
 		sum.Add(worker.Coverage())
 	}
+
+	// The keys of a message may be data too, and a column's cause names those that it may have been meant to take.
+	if m.config.KeepsPositions() {
+		sum.FrequentUnknown = nil
+		for i := range sum.Unfilled {
+			sum.Unfilled[i].Cause = "no message has had a value for it; sink check names the likely cause"
+		}
+	}
 	return sum
 }
 

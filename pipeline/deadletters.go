@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"regexp"
 	"text/tabwriter"
 	"time"
 	"unicode/utf8"
@@ -18,8 +17,6 @@ import (
 
 // lettersPerHeading bounds the lines that are held back to align their columns.
 const lettersPerHeading = 1000
-
-var controlCharacters = regexp.MustCompile(`\p{Cc}`)
 
 // Selection picks dead letters. A field that is not set picks all.
 type Selection struct {
@@ -57,7 +54,7 @@ func (s Selection) resolve(in *setup) ([]*inspect.Mapping, inspect.Selection, er
 // Replay is how far a replay has come.
 type Replay struct {
 	Total, Replayed, Failed int
-	// Reasons counts why letters still fail, for up to 20 reasons.
+	// Reasons counts why letters still fail, for up to 20 reasons. Each has its column, and … in place of its values.
 	Reasons map[string]int
 }
 
@@ -80,7 +77,8 @@ func (p *Pipeline) ReplayDeadLetters(ctx context.Context, s Selection, dryRun bo
 	return Replay(result), err
 }
 
-// ListDeadLetters prints those in the dead-letter table, as a table or as lines of JSON.
+// ListDeadLetters prints those in the dead-letter table, as lines of JSON or as a table. The table is
+// followed by a summary by reason, which counts all that are selected, whatever the limit.
 func (p *Pipeline) ListDeadLetters(ctx context.Context, s Selection, asJSON bool, out io.Writer) error {
 	mappings, within, err := s.resolve(p.supervisor.current())
 	if err != nil {
@@ -104,13 +102,16 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 	err := inspect.EachDeadLetter(ctx, mappings, s, func(_ *inspect.Mapping, l *decode.Letter) error {
 		if count%lettersPerHeading == 0 {
 			lines.Flush()
-			fmt.Fprintln(lines, "TIME\tMAPPING\tTOPIC\tPARTITION\tOFFSET\tCOLUMN\tREASON\tMESSAGE")
+			fmt.Fprintln(lines, "TIME\tMAPPING\tTOPIC\tPARTITION\tOFFSET\tCOLUMN\tMESSAGE\tREASON")
 		}
 		count++
 
-		columnName, reason := controlCharacters.ReplaceAllString(l.Column, " "), controlCharacters.ReplaceAllString(l.Reason, " ")
-		_, err := fmt.Fprintf(lines, "%s\t%s\t%s\t%s\t%d\t%s\t%.120s\t%s\n",
-			l.Time.UTC().Format(time.DateTime), l.Mapping, l.Partition.Topic, l.Partition.Name, l.Offset, columnName, reason, column.Excerpt(l.Value))
+		message := column.Excerpt(l.Value)
+		if l.PositionOnly {
+			message = "not kept"
+		}
+		_, err := fmt.Fprintf(lines, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", l.Time.UTC().Format(time.DateTime), l.Mapping,
+			inspect.Printable(l.Partition.Topic), inspect.Printable(l.Partition.Name), l.Offset, inspect.Printable(l.Column), message, inspect.Printable(l.Reason))
 		return err
 	})
 	lines.Flush()
@@ -118,6 +119,15 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 		return err
 	}
 
+	if count > 0 {
+		summary, err := inspect.SummarizeDeadLetters(ctx, mappings, s)
+		if err != nil {
+			return err
+		}
+		printSummary(summary, out)
+	}
+
+	// Scripts read this line, as the last.
 	if s.Limit > 0 && count == s.Limit {
 		fmt.Fprintf(out, "%d dead letter(s), which is the limit; there may be more\n", count)
 	} else {
@@ -126,26 +136,40 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 	return nil
 }
 
+func printSummary(summary inspect.Summary, out io.Writer) {
+	lines := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(lines, "\nAll %d by reason:\nCOUNT\tMAPPING\tLAST\tREASON\n", summary.Total)
+	for _, group := range summary.Groups {
+		fmt.Fprintf(lines, "%d\t%s\t%s\t%s\n", group.Count, group.Mapping, group.Last.UTC().Format(time.DateTime), group.Kind)
+	}
+	if summary.Others > 0 {
+		fmt.Fprintf(lines, "%d\t\t\tother reasons\n", summary.Others)
+	}
+	fmt.Fprintln(lines)
+	lines.Flush()
+}
+
 // letterLine is a dead letter in JSON. Bytes that are not UTF-8 are in base64, under a name that says so.
 type letterLine struct {
-	Time        time.Time `json:"time"`
-	Mapping     string    `json:"mapping"`
-	Topic       string    `json:"topic"`
-	Partition   string    `json:"partition"`
-	Offset      int64     `json:"offset"`
-	Ordinal     uint32    `json:"ordinal"`
-	Column      string    `json:"column"`
-	Reason      string    `json:"reason"`
-	Key         string    `json:"key,omitempty"`
-	KeyBase64   []byte    `json:"key_base64,omitempty"`
-	Value       string    `json:"value,omitempty"`
-	ValueBase64 []byte    `json:"value_base64,omitempty"`
+	Time         time.Time `json:"time"`
+	Mapping      string    `json:"mapping"`
+	Topic        string    `json:"topic"`
+	Partition    string    `json:"partition"`
+	Offset       int64     `json:"offset"`
+	Ordinal      uint32    `json:"ordinal"`
+	Column       string    `json:"column"`
+	Reason       string    `json:"reason"`
+	PositionOnly bool      `json:"position_only,omitempty"`
+	Key          string    `json:"key,omitempty"`
+	KeyBase64    []byte    `json:"key_base64,omitempty"`
+	Value        string    `json:"value,omitempty"`
+	ValueBase64  []byte    `json:"value_base64,omitempty"`
 }
 
 func letterLineOf(l *decode.Letter) letterLine {
 	line := letterLine{
 		Time: l.Time.UTC(), Mapping: l.Mapping, Topic: l.Partition.Topic, Partition: l.Partition.Name, Offset: l.Offset, Ordinal: l.Ordinal,
-		Column: l.Column, Reason: l.Reason,
+		Column: l.Column, Reason: l.Reason, PositionOnly: l.PositionOnly,
 	}
 	line.Key, line.KeyBase64 = textOrBytes(l.Key)
 	line.Value, line.ValueBase64 = textOrBytes(l.Value)

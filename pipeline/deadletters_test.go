@@ -1,9 +1,11 @@
 package pipeline
 
 import (
+	"fmt"
 	"testing"
 
 	"chsink/internal/dev/testenv"
+	"chsink/internal/inspect"
 )
 
 func TestDeadLettersAreReplayedWithoutAProgressFunction(t *testing.T) {
@@ -20,4 +22,32 @@ func TestDeadLettersAreReplayedWithoutAProgressFunction(t *testing.T) {
 		t.Errorf("got %+v", result)
 	}
 	f.db.Expect("SELECT id FROM t", "300")
+}
+
+func TestOneKindIsFetchedAndReplayedInsideARunningPipeline(t *testing.T) {
+	f := newFixture(t, "t")
+	f.db.Query("CREATE TABLE t (id UInt8) ENGINE = MergeTree ORDER BY () SETTINGS non_replicated_deduplication_window = 10000")
+	f.broker.Produce("t", 0, `{"id":300}`, "bad", `{"id":1}`, `{"id":400}`)
+	p := f.run("mappings: [{topic: t, table: t, delivery: exactly_once, batch: {interval: 50ms}, dead_letters: {keep: position}}]")
+	f.broker.AwaitNoLag("chsink", "t")
+	f.db.Query("ALTER TABLE t MODIFY COLUMN id UInt16")
+
+	mappings, within, err := Selection{}.resolve(p.supervisor.current())
+	testenv.Check(t, err)
+	summary, err := inspect.SummarizeDeadLetters(t.Context(), mappings, within)
+	testenv.Check(t, err)
+	within.Kind = summary.Groups[0].Kind
+	result, err := inspect.ReplayDeadLetters(t.Context(), mappings, within, false, func(inspect.Progress) {})
+	testenv.Check(t, err)
+	if result.Total != 2 || result.Replayed != 2 {
+		t.Errorf("the kind %q gave %+v", within.Kind, result)
+	}
+
+	f.broker.Produce("t", 0, `{"id":500}`)
+	f.broker.AwaitNoLag("chsink", "t")
+	f.db.Expect("SELECT groupArraySorted(9)(id) FROM t", "[1,300,400,500]")
+	testenv.Await(t, "the mapping to count only its own work", func() (bool, string) {
+		m := p.Status().Mappings[0]
+		return m.Messages == 5 && m.Rows == 2 && m.Replays == 0, fmt.Sprintf("%+v", m.Counts)
+	})
 }

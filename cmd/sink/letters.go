@@ -60,10 +60,10 @@ func newDeadLettersCommand() *cobra.Command {
 }
 
 func newListCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "list --config FILE", Short: "Print dead letters, by position", Args: cobra.NoArgs}
+	cmd := &cobra.Command{Use: "list --config FILE", Short: "Print dead letters, and a summary by reason", Args: cobra.NoArgs}
 	selection := selectionFlags(cmd, 100)
 	cmd.Flags().BoolVar(&selection.Replayed, "replayed", false, "list those that have been replayed instead")
-	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each, with the whole message")
+	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each, with the whole message, and no summary")
 
 	return withPipeline(cmd, func(p *pipeline.Pipeline, _ []string) error {
 		return p.ListDeadLetters(cmd.Context(), *selection, *asJSON, cmd.OutOrStdout())
@@ -102,7 +102,12 @@ func printReplay(out io.Writer, r pipeline.Replay, dryRun bool) {
 	fmt.Fprintf(out, totals, r.Total, r.Replayed, r.Failed)
 
 	byCount := func(a, b string) int { return cmp.Or(r.Reasons[b]-r.Reasons[a], cmp.Compare(a, b)) }
+	others := r.Failed
 	for _, reason := range slices.SortedFunc(maps.Keys(r.Reasons), byCount) {
 		fmt.Fprintf(out, "%7d  %s\n", r.Reasons[reason], printable(reason))
+		others -= r.Reasons[reason]
+	}
+	if others > 0 {
+		fmt.Fprintf(out, "%7d  other reasons\n", others)
 	}
 }

@@ -24,11 +24,11 @@ func TestMomentIsATimeOrHowLongAgo(t *testing.T) {
 }
 
 func TestReplayPrintsTheCommonestReasonFirst(t *testing.T) {
-	replay := pipeline.Replay{Total: 15, Replayed: 1, Failed: 4, Reasons: map[string]int{"b": 1, "a": 1, "c\x1b": 2}}
+	replay := pipeline.Replay{Total: 15, Replayed: 1, Failed: 9, Reasons: map[string]int{"b": 1, "a": 1, "c\x1b": 2}}
 	var out strings.Builder
 	printReplay(&out, replay, false)
 
-	const want = "15 dead letter(s): 1 replayed, 4 still fail\n      2  c \n      1  a\n      1  b\n"
+	const want = "15 dead letter(s): 1 replayed, 9 still fail\n      2  c \n      1  a\n      1  b\n      5  other reasons\n"
 	if out.String() != want {
 		t.Errorf("\n got: %q\nwant: %q", &out, want)
 	}

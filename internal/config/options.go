@@ -62,7 +62,7 @@ func (m *Mapping) BatchLimits() batch.Limits {
 // DeadLetterOptions says where a mapping's dead letters go.
 func (c *Config) DeadLetterOptions(m *Mapping) deadletter.Options {
 	return deadletter.Options{
-		Mapping: m.Name, Source: m.Source, TTL: m.DeadLetters.TTL, Topic: m.DeadLetters.Topic,
+		Mapping: m.Name, Source: m.Source, TTL: m.DeadLetters.TTL, Topic: m.DeadLetters.Topic, PositionsOnly: m.KeepsPositions(),
 		Table: table.Name{Database: c.ClickHouse.Database, Table: m.DeadLetters.Table}, Quorum: cluster.QuorumSettings(m.Settings),
 	}
 }
@@ -74,6 +74,7 @@ func (c *Config) DeliveryPolicy(m *Mapping) deliver.Policy {
 		StopAtBadMessage: m.DeadLetters.Stop,
 		StopOnLoss:       c.Sources[m.Source].OnOffsetLost == "stop",
 		TryViews:         m.OnViewError == DeadLetterView,
+		HideValues:       m.KeepsPositions(),
 		Backoff:          backoff.Policy{Min: m.Retry.MinBackoff, Max: m.Retry.MaxBackoff},
 	}
 	if m.Delivery == BestEffort {

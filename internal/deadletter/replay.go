@@ -22,6 +22,9 @@ import (
 //     again with their new reason, which has no mark.
 //  3. Confirm stores the others as replayed.
 //
+// Letters that have only their positions get their messages from a Fetcher first. Each letter keeps
+// the form in which it was stored, whatever dead_letters.keep says by now.
+//
 // So it is the log and the dead-letter writer of that batch. It serves one goroutine.
 type Replay struct {
 	Mark Mark
@@ -69,6 +72,11 @@ func (r *Replay) Len() int { return len(r.letters) }
 // Topic is that of the first letter, which decides the table of all.
 func (r *Replay) Topic() string { return r.letters[0].Partition.Topic }
 
+// HasPositions reports whether any of the letters is stored without its message.
+func (r *Replay) HasPositions() bool {
+	return slices.ContainsFunc(r.letters, func(l *decode.Letter) bool { return l.PositionOnly })
+}
+
 // Rejected lists the letters that have failed again.
 func (r *Replay) Rejected() []transcode.Rejected { return r.rejected }
 
@@ -78,6 +86,10 @@ func (r *Replay) Messages(emptyIsTombstone bool) []source.Message {
 	messages := make([]source.Message, len(r.letters))
 	for i, letter := range r.letters {
 		messages[i] = letter.Message
+		if letter.PositionOnly {
+			continue // its message is as the broker has just given it
+		}
+
 		_, reason := cutMark(letter.Reason)
 		if why, damaged := strings.CutPrefix(reason, decode.Damaged); damaged {
 			messages[i].Damage = errors.New(why)
@@ -95,14 +107,16 @@ func (r *Replay) Begin(ctx context.Context) error {
 		_, reason := cutMark(letter.Reason)
 		letter.Reason = mark + reason
 	}
-	return r.storeNextVersion(ctx, r.letters)
+	return r.table.Update(ctx, r.letters)
 }
 
 // For returns the writer of the letters that fail again on their way to a table. They go back
 // to the dead-letter table, whatever the running mapping would do with them.
 func (r *Replay) For(target table.Name) *ReplayWriter {
-	w := &Writer{table: r.table, target: target}
+	w := &Writer{table: r.table, target: target, positionOnly: map[transcode.MessageID]bool{}}
 	for _, letter := range r.letters {
+		w.positionOnly[transcode.IDOf(&letter.Message)] = letter.PositionOnly
+
 		// A new version replaces the marked one only if its time is later.
 		if later := letter.Time.Add(time.Millisecond); later.After(w.notBefore) {
 			w.notBefore = later
@@ -157,13 +171,5 @@ func (r *Replay) Confirm(ctx context.Context, _ []source.Mark) error {
 			replayed = append(replayed, letter)
 		}
 	}
-	return r.storeNextVersion(ctx, replayed)
-}
-
-// storeNextVersion writes letters with a time that makes them replace what the table has.
-func (r *Replay) storeNextVersion(ctx context.Context, letters []*decode.Letter) error {
-	for _, letter := range letters {
-		letter.Time = letter.Time.Add(time.Millisecond)
-	}
-	return r.table.Insert(ctx, letters)
+	return r.table.Update(ctx, replayed)
 }

@@ -25,6 +25,8 @@ type Options struct {
 	TTL time.Duration
 	// Topic, if set, takes the dead letters, except those that it never can.
 	Topic string
+	// PositionsOnly keeps the keys, values and headers of messages out of new dead letters and their reasons.
+	PositionsOnly bool
 	// Quorum has the mapping's settings that make an insert wait for other replicas.
 	Quorum []cluster.Setting
 }
@@ -52,6 +54,9 @@ func (t *Table) Plan() *decode.Plan { return t.plan }
 // Topic is where the mapping's dead letters go if they can. It is empty if all go to the table.
 func (t *Table) Topic() string { return t.options.Topic }
 
+// PositionsOnly reports whether nothing of a message may be stored.
+func (t *Table) PositionsOnly() bool { return t.options.PositionsOnly }
+
 // Create makes the table where it is missing.
 func (t *Table) Create(ctx context.Context) error {
 	return t.store.CreateDeadLetters(ctx, t.plan.Table, t.options.TTL)
@@ -59,7 +64,10 @@ func (t *Table) Create(ctx context.Context) error {
 
 // Read visits the latest version of each of the mapping's dead letters, in the order of their positions.
 func (t *Table) Read(ctx context.Context, visit func(*decode.Letter) error) error {
-	return t.store.ReadDeadLetters(ctx, t.options.Table, t.options.Mapping, visit)
+	return t.store.ReadDeadLetters(ctx, t.options.Table, t.options.Mapping, func(l *decode.Letter) error {
+		ReadMarker(l)
+		return visit(l)
+	})
 }
 
 // Insert stores letters in one insert. The table keeps the latest version for each position,
@@ -70,7 +78,15 @@ func (t *Table) Insert(ctx context.Context, letters []*decode.Letter) error {
 	}
 	rows := decode.DeadLetters{Plan: t.plan}
 	for _, letter := range letters {
-		rows.Add(letter)
+		rows.Add(storedForm(letter))
 	}
 	return t.store.InsertDeadLetters(ctx, t.plan, t.options.TTL, t.options.Quorum, []column.Block{rows.Freeze()})
+}
+
+// Update stores letters that the table has, with a time that makes them replace those versions.
+func (t *Table) Update(ctx context.Context, letters []*decode.Letter) error {
+	for _, letter := range letters {
+		letter.Time = letter.Time.Add(time.Millisecond)
+	}
+	return t.Insert(ctx, letters)
 }

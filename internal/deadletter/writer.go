@@ -24,6 +24,8 @@ const (
 	maxPublishing = 32
 	// headerPrefix starts the headers that say where a published message was and why it failed.
 	headerPrefix = "sink_"
+	// positionHeader says that a published letter has nothing of its message. Its value is the version of that form.
+	positionHeader, positionVersion = "position_only", "1"
 )
 
 // Writer stores the dead letters of the messages that were meant for one table.
@@ -36,6 +38,8 @@ type Writer struct {
 	publisher source.Publisher
 	// notBefore is the earliest time that a letter is given.
 	notBefore time.Time
+	// positionOnly has the form of each letter of a replay. Other letters get the one that the table's options name.
+	positionOnly map[transcode.MessageID]bool
 }
 
 // NewWriter needs a publisher only if the table's options name a topic.
@@ -99,8 +103,25 @@ func (w *Writer) insert(ctx context.Context, rejected []transcode.Rejected) erro
 func (w *Writer) letterOf(rejected *transcode.Rejected) *decode.Letter {
 	options := &w.table.options
 	letter := &decode.Letter{Message: rejected.Message, Time: w.now(), Mapping: options.Mapping, Source: options.Source, Table: w.target.String()}
-	letter.Column, letter.Reason = decode.Explain(rejected.Cause)
+	letter.PositionOnly = w.keepsOnlyPosition(rejected)
+	letter.Column, letter.Reason = w.explain(rejected)
 	return letter
+}
+
+func (w *Writer) keepsOnlyPosition(rejected *transcode.Rejected) bool {
+	if positionOnly, isStored := w.positionOnly[transcode.IDOf(&rejected.Message)]; isStored {
+		return positionOnly
+	}
+	return w.table.options.PositionsOnly
+}
+
+// explain returns a letter's column and reason. It does not rely on its caller to have taken the values
+// out, though only the caller knows the tables, and so can keep the column's name.
+func (w *Writer) explain(rejected *transcode.Rejected) (column, reason string) {
+	if w.keepsOnlyPosition(rejected) {
+		return decode.Explain(WithoutValues(rejected.Cause, nil))
+	}
+	return decode.Explain(rejected.Cause)
 }
 
 // now is the time that a letter is given.
@@ -123,7 +144,7 @@ func (w *Writer) publish(ctx context.Context, rejected []transcode.Rejected, pub
 			// After a failure no more are begun. Those under way finish, so that a retry does not repeat them.
 			outcomes[i] = untilFailure.Err()
 			if outcomes[i] == nil {
-				outcomes[i] = w.publisher.Publish(ctx, w.table.options.Topic, w.withHeaders(&unsent[i]))
+				outcomes[i] = w.publishOne(ctx, &unsent[i])
 			}
 			if errors.Is(outcomes[i], source.ErrUnfit) {
 				return nil
@@ -138,18 +159,41 @@ func (w *Writer) publish(ctx context.Context, rejected []transcode.Rejected, pub
 		case outcomes[i] == nil:
 			published[transcode.IDOf(&letter.Message)] = true
 		case errors.Is(outcomes[i], source.ErrUnfit):
-			column, reason := decode.Explain(letter.Cause)
-			letter.Cause = &decode.Error{Column: column, Err: fmt.Errorf("%s (kept here, as %w)", reason, outcomes[i])}
+			letter.Cause = w.keptHere(&letter, outcomes[i])
 			unfit = append(unfit, letter)
 		}
 	}
 	return unfit, err
 }
 
-// withHeaders returns the original message, with headers that say where it was and why it
-// failed. They replace those of an earlier failure.
+func (w *Writer) publishOne(ctx context.Context, rejected *transcode.Rejected) error {
+	message := w.withHeaders(rejected)
+	err := w.publisher.Publish(ctx, w.table.options.Topic, message)
+	if errors.Is(err, source.ErrUnfit) && w.keepsOnlyPosition(rejected) {
+		message.Value = []byte(headerPrefix + positionHeader) // RocketMQ takes no empty message
+		err = w.publisher.Publish(ctx, w.table.options.Topic, message)
+	}
+	return err
+}
+
+// keptHere adds to a letter's cause why its topic has not taken it.
+func (w *Writer) keptHere(rejected *transcode.Rejected, refusal error) error {
+	column, reason := w.explain(rejected)
+	why := fmt.Errorf("%s (kept here, as %w)", reason, refusal)
+	if w.keepsOnlyPosition(rejected) {
+		return valueFree{column, why.Error()}.cause() // the broker has seen nothing of the message
+	}
+	return &decode.Error{Column: column, Err: why}
+}
+
+// withHeaders returns the original message, or an empty one, with headers that say where it was and
+// why it failed. They replace those of an earlier failure.
 func (w *Writer) withHeaders(rejected *transcode.Rejected) *source.Message {
 	message := rejected.Message
+	if w.keepsOnlyPosition(rejected) {
+		message = positionOf(&message)
+		message.Value = []byte{} // which is no tombstone
+	}
 	message.Headers = slices.DeleteFunc(slices.Clone(message.Headers), func(h source.Header) bool {
 		return strings.HasPrefix(string(h.Name), headerPrefix)
 	})
@@ -159,7 +203,7 @@ func (w *Writer) withHeaders(rejected *transcode.Rejected) *source.Message {
 		}
 	}
 
-	column, reason := decode.Explain(rejected.Cause)
+	column, reason := w.explain(rejected)
 	add("mapping", w.table.options.Mapping)
 	add("topic", message.Partition.Topic)
 	add("partition", message.Partition.Name)
@@ -168,5 +212,8 @@ func (w *Writer) withHeaders(rejected *transcode.Rejected) *source.Message {
 	add("table", w.target.String())
 	add("column", column)
 	add("reason", reason)
+	if w.keepsOnlyPosition(rejected) {
+		add(positionHeader, positionVersion)
+	}
 	return &message
 }

@@ -41,6 +41,8 @@ type Letter struct {
 	Mapping, Source, Table string
 	Column, Reason         string
 	Replayed               bool
+	// PositionOnly says that the table has nothing of the message but its position and its timestamp.
+	PositionOnly bool
 }
 
 // DeadLetters collects dead letters as rows of their table. It serves one goroutine.

@@ -97,6 +97,7 @@ func (c *confirmer) store(ctx context.Context, a *Attempt) error {
 }
 
 func (c *confirmer) noteConfirmed(a *Attempt) {
+	c.options.hideFailures(a.batch)
 	c.options.Meter.Confirmed(a.batch, a.phase == dropped)
 	for _, span := range a.batch.Spans {
 		if span.Owned() {

@@ -92,7 +92,7 @@ func (m mender) useNextReplica(failure *insert) Outcome {
 	if failure.delivery.failovers >= len(failure.destination.Shard.Members().Addresses) {
 		return failed(failure.err)
 	}
-	m.options.Logger.Warn("using the next replica", "error", failure.err)
+	m.options.Logger.Warn("using the next replica", "error", m.options.shownError(failure.err))
 	return Outcome{Kind: mended}
 }
 
@@ -194,7 +194,7 @@ func (m mender) shrink(ctx context.Context, a *Attempt, failure *insert) Outcome
 	guard, err := failure.destination.Guard(ctx, 0)
 	if err == nil && !guard.MayHaveViews() && tally.Messages > 1 {
 		if parts, ok := m.split(a, a.batch.Middle); ok {
-			m.options.Logger.Warn("splitting a batch that is too big for the server", "error", failure.err)
+			m.options.Logger.Warn("splitting a batch that is too big for the server", "error", m.options.shownError(failure.err))
 			return Outcome{Kind: Split, parts: parts}
 		}
 	}
@@ -245,7 +245,8 @@ func (m mender) stopAtBadMessage(a *Attempt) Outcome {
 	var why error
 	for _, span := range a.batch.Spans {
 		if first := span.Tally.First; first != nil {
-			why = fmt.Errorf("dead_letters.stop is set, and offset %d of %s, partition %s, is bad: %w", first.Offset, span.Partition.Topic, span.Partition.Name, first.Cause)
+			why = fmt.Errorf("dead_letters.stop is set, and offset %d of %s, partition %s, is bad: %w",
+				first.Offset, span.Partition.Topic, span.Partition.Name, m.options.shownCause(first.Cause))
 			break
 		}
 	}

@@ -58,7 +58,9 @@ type Policy struct {
 	// TrustRefusals blames a refused row without proof that the table takes any. It is for
 	// messages that are dead letters already.
 	TrustRefusals bool
-	Backoff       backoff.Policy
+	// HideValues keeps the contents of messages out of reasons, tallies, errors and the log.
+	HideValues bool
+	Backoff    backoff.Policy
 }
 
 // Log is where a batch's progress is stored. For a running mapping that is its consumer group.

@@ -218,7 +218,7 @@ func (r *rebuild) storeLetters(ctx context.Context) error {
 	a := r.attempt
 	// Under dead_letters.stop the batch is about to be held, and its tally says why.
 	if !r.options.Policy.StopAtBadMessage {
-		if err := r.options.DeadLetters.Write(ctx, a.batch.Rejected(), a.published); err != nil {
+		if err := r.options.DeadLetters.Write(ctx, r.options.shownLetters(a.batch), a.published); err != nil {
 			return err
 		}
 	}

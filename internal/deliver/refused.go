@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"chsink/internal/batch"
+	"chsink/internal/deadletter"
 	"chsink/internal/decode"
 	"chsink/internal/problem"
 	"chsink/internal/schema"
@@ -63,7 +64,7 @@ func (f *finder) findRefused(ctx context.Context, a *Attempt, failure *insert) (
 		return false, err
 	}
 	if err != nil {
-		return false, fmt.Errorf("looking for the rows behind \"%v\": %w", failure.err, err) //nolint:errorlint // only the second error has a class that matters
+		return false, fmt.Errorf("looking for the rows behind \"%v\": %w", f.options.shownError(failure.err), err) //nolint:errorlint // only the second error has a class that matters
 	}
 	return found, nil
 }
@@ -123,14 +124,21 @@ func (f *finder) warnOfUntried(scratch store.Scratch) {
 // be dead letters, and writes nothing.
 func (s *Sender) DryRun(ctx context.Context, a *Attempt, version *schema.Version) ([]transcode.Rejected, error) {
 	defer a.release(s.options.Memory)
+	if err := s.evaluate(ctx, a, version); err != nil {
+		return nil, s.options.shownError(err)
+	}
+	return s.options.shownLetters(a.batch), nil
+}
+
+func (s *Sender) evaluate(ctx context.Context, a *Attempt, version *schema.Version) error {
 	if err := s.builder.rebuild(ctx, a, version.Plans); err != nil {
-		return nil, err
+		return err
 	}
 	if _, err := s.builder.carry(ctx, a, true); err != nil {
-		return nil, err
+		return err
 	}
 	if err := s.reviewTruncations(ctx, a, version); err != nil {
-		return nil, err
+		return err
 	}
 
 	for _, d := range version.Destinations {
@@ -139,13 +147,13 @@ func (s *Sender) DryRun(ctx context.Context, a *Attempt, version *schema.Version
 		}
 		scratch, err := d.PassiveScratch(ctx, writer.ViewEngine)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if _, err := s.finder.removeRefused(ctx, a, d, scratch, false); err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return a.batch.Rejected(), nil
+	return nil
 }
 
 // removeRefused builds the batch again without the messages that a scratch refuses, and reports
@@ -186,7 +194,7 @@ func (f *finder) removeRefused(ctx context.Context, a *Attempt, d *schema.Destin
 
 // RefusalReason words a scratch's refusal as the reason of a dead letter.
 func RefusalReason(refusal *writer.Error) error {
-	reason := fmt.Errorf("ClickHouse refuses it: %s (code %d)", refusal.Message, refusal.Code)
+	reason := deadletter.Refusal{Server: refusal}
 	if match := onlyColumn.FindStringSubmatch(refusal.Message); match != nil && refusal.Class == writer.Row {
 		return &decode.Error{Column: match[1], Err: reason}
 	}

@@ -95,6 +95,12 @@ func (s *Sender) Run(ctx context.Context, report func(Report)) {
 
 // Try takes a batch as far as it will go.
 func (s *Sender) Try(ctx context.Context, a *Attempt) Outcome {
+	outcome := s.try(ctx, a)
+	outcome.Err = s.options.shownError(outcome.Err)
+	return outcome
+}
+
+func (s *Sender) try(ctx context.Context, a *Attempt) Outcome {
 	s.joinRecoveries(a)
 	a.dropRevoked(s.options.Memory)
 	if len(a.batch.Spans) == 0 {
@@ -220,7 +226,7 @@ func (s *Sender) storeDeadLetters(ctx context.Context, a *Attempt) error {
 	if a.lettersStored {
 		return nil
 	}
-	if err := s.options.DeadLetters.Write(ctx, a.batch.Rejected(), a.published); err != nil {
+	if err := s.options.DeadLetters.Write(ctx, s.options.shownLetters(a.batch), a.published); err != nil {
 		return err
 	}
 	a.lettersStored = true
@@ -366,7 +372,7 @@ func (s *Sender) dropIfAllowed(ctx context.Context, a *Attempt, outcome Outcome)
 		drops = outcome.hold.reason == failedView
 	}
 	if drops {
-		s.options.Logger.Error("dropping a batch, as best_effort allows", "messages", a.batch.Tally().Messages, "error", outcome.Err)
+		s.options.Logger.Error("dropping a batch, as best_effort allows", "messages", a.batch.Tally().Messages, "error", s.options.shownError(outcome.Err))
 		a.phase = dropped
 		s.pacer.isDropping = !a.ranOutOfTime()
 	}

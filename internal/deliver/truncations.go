@@ -5,6 +5,7 @@ import (
 	"maps"
 
 	"chsink/internal/batch"
+	"chsink/internal/deadletter"
 	"chsink/internal/schema"
 	"chsink/source"
 )
@@ -19,6 +20,9 @@ func (s *Sender) reviewTruncations(ctx context.Context, a *Attempt, version *sch
 		return err
 	}
 
+	for id, reason := range refusals {
+		refusals[id] = deadletter.Vouch(reason) // it has the statement to run, and of the event only its version
+	}
 	maps.Copy(refusals, a.refused)
 	a.refused, a.refusedUnder = refusals, version.Plans
 	return s.builder.rebuild(ctx, a, version.Plans)

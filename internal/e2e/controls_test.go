@@ -250,7 +250,7 @@ func TestDeadLettersAreListedAndReplayedOnce(t *testing.T) {
 	r.expectCommand(1, "", []string{"dead-letters", "replay", "--partition", "0", "--config", sink.file}, "run the replay again")
 	r.db.Expect("SELECT count() FROM t", "13")
 	r.db.Relay.OnInsert(nil)
-	run("replay", "##] ", "13 replayed, 3 still fail", "ClickHouse refuses it")
+	r.expectNoText(run("replay", "13 replayed, 3 still fail", "ClickHouse refuses it"), "##]") // a bar is for a terminal
 	run("replay", "0 replayed, 3 still fail")
 	r.db.Expect("SELECT count(), uniqExact(id), countIf(v = 250 + id AND pos = intDiv(id, 2)) FROM t", "19\t19\t19")
 	r.db.Expect("SELECT extract(reason, '^\\\\S+') FROM sink_dead_letters FINAL WHERE state = 'dead' ORDER BY 1", "ClickHouse\ndamaged:\ninvalid")

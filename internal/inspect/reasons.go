@@ -3,7 +3,6 @@ package inspect
 import (
 	"cmp"
 	"context"
-	"regexp"
 	"slices"
 	"time"
 
@@ -12,18 +11,6 @@ import (
 
 // mostKinds bounds the groups of a Summary.
 const mostKinds = 100
-
-// varying matches what differs between two dead letters that have the same cause.
-var varying = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|-?\b\d+(?:\.\d+)?\b`)
-
-// KindOf is a letter's column and reason without their values. Letters of one kind have the same cause.
-func KindOf(l *decode.Letter) string {
-	kind := varying.ReplaceAllString(l.Reason, "…")
-	if l.Column != "" {
-		return l.Column + ": " + kind
-	}
-	return kind
-}
 
 // Summary counts dead letters by their kinds.
 type Summary struct {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"chsink/internal/batch"
@@ -20,14 +21,14 @@ import (
 const (
 	// One batch of a replay has at most so many letters, and about so many bytes.
 	replayLetters, replayBytes = 10_000, 16 << 20
-	// mostReasons bounds the reasons that Progress tells apart.
+	// mostReasons bounds the kinds that Progress tells apart.
 	mostReasons = 20
 )
 
 // Progress is how far a replay has come.
 type Progress struct {
 	Total, Replayed, Failed int
-	// Reasons counts why letters still fail.
+	// Reasons counts the letters that still fail by what KindOf gives for them. It may leave some out.
 	Reasons map[string]int
 }
 
@@ -41,6 +42,9 @@ func (p *Progress) fail(reason string) {
 // ReplayDeadLetters sends the selected dead letters through their mappings, and calls report
 // after each batch. It first finishes the batches that an earlier run has left, whatever is
 // selected. A dry run writes nothing, and leaves those batches alone.
+//
+// It can run beside the mappings themselves: it has its own view of the tables, joins no group and
+// moves no position. Its one batch at a time is not charged to their memory budget.
 func ReplayDeadLetters(ctx context.Context, mappings []*Mapping, s Selection, dryRun bool, report func(Progress)) (Progress, error) {
 	r := &replayer{progress: Progress{Reasons: map[string]int{}}, dryRun: dryRun, report: report}
 	s.Replayed = false
@@ -98,7 +102,7 @@ func (r *replayer) run(ctx context.Context, mappings []*Mapping, s Selection) er
 			pending = letterBatch{mapping: m, table: name}
 		}
 		pending.letters = append(pending.letters, l)
-		pending.size += len(l.Value)
+		pending.size += len(l.Key) + len(l.Value)
 		return nil
 	})
 	if err != nil {
@@ -120,18 +124,31 @@ func (r *replayer) finishEarlierRuns(ctx context.Context, m *Mapping) error {
 	}
 
 	for _, letters := range unfinished {
-		tables, err := m.loadForReplay(ctx, m.Config.TableFor(letters.Topic()))
-		if err != nil {
-			return err
-		}
-		if err := r.send(ctx, m, tables, letters); err != nil {
+		if err := r.finish(ctx, m, letters); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// replay marks a new batch, and sends it.
+// finish sends what is left of a batch that an earlier run has marked.
+func (r *replayer) finish(ctx context.Context, m *Mapping, letters *deadletter.Replay) error {
+	tables, err := m.loadForReplay(ctx, m.Config.TableFor(letters.Topic()))
+	if err != nil {
+		return err
+	}
+	missing, err := m.newFetcher().Complete(ctx, letters)
+	if err != nil {
+		return fmt.Errorf("mapping %s: %w", m.Config.Name, err)
+	}
+
+	if err := r.noteMissing(ctx, m, missing); err != nil || letters.Len() == 0 {
+		return err
+	}
+	return r.send(ctx, m, tables, letters)
+}
+
+// replay sends letters in one batch, or in several if the messages that it fetches for them are too large for one.
 func (r *replayer) replay(ctx context.Context, b letterBatch) error {
 	if len(b.letters) == 0 {
 		return nil
@@ -141,13 +158,60 @@ func (r *replayer) replay(ctx context.Context, b letterBatch) error {
 		return err
 	}
 
-	letters := b.mapping.DeadLetters.NewReplay(b.letters, tables.Current().Sharding.Keys)
+	fetcher := b.mapping.newFetcher()
+	for rest := b.letters; len(rest) > 0; {
+		fetched, err := fetcher.Fetch(ctx, rest, replayBytes)
+		if err != nil {
+			return fmt.Errorf("mapping %s: %w", b.mapping.Config.Name, err)
+		}
+		rest = fetched.Rest
+
+		if err := r.noteMissing(ctx, b.mapping, fetched.Missing); err != nil {
+			return err
+		}
+		if err := r.begin(ctx, b.mapping, tables, fetched.Ready); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Mapping) newFetcher() *deadletter.Fetcher {
+	return deadletter.NewFetcher(m.Source, func(topic string) bool { return slices.Contains(m.Config.Topics, topic) || m.Config.Matches(topic) })
+}
+
+// noteMissing stores and counts the letters whose messages cannot be had. They must be in no marked
+// batch: one whose message came back would be sent under tokens that the table has, and be lost.
+func (r *replayer) noteMissing(ctx context.Context, m *Mapping, missing []*decode.Letter) error {
+	if len(missing) == 0 {
+		return nil
+	}
+	if !r.dryRun {
+		if err := m.DeadLetters.Update(ctx, missing); err != nil {
+			return err
+		}
+	}
+
+	for _, letter := range missing {
+		r.progress.fail(KindOf(letter))
+	}
+	r.report(r.progress)
+	return nil
+}
+
+// begin marks a new batch, and sends it.
+func (r *replayer) begin(ctx context.Context, m *Mapping, tables *schema.Tables, ready []*decode.Letter) error {
+	if len(ready) == 0 {
+		return nil
+	}
+
+	letters := m.DeadLetters.NewReplay(ready, tables.Current().Sharding.Keys)
 	if !r.dryRun {
 		if err := letters.Begin(ctx); err != nil {
 			return err
 		}
 	}
-	return r.send(ctx, b.mapping, tables, letters)
+	return r.send(ctx, m, tables, letters)
 }
 
 // loadForReplay does not require the conditions of exactly_once. A replay uses tokens wherever they work.
@@ -170,7 +234,7 @@ func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, 
 	stream := m.streamInto(tables.Main())
 	stream.Replays = true
 	sender := deliver.NewSender(deliver.Options{
-		Policy: deliver.Policy{TryViews: m.triesViews(), TrustRefusals: true},
+		Policy: deliver.Policy{TryViews: m.triesViews(), TrustRefusals: true, HideValues: m.Config.KeepsPositions() || letters.HasPositions()},
 		Tables: tables, Log: letters, DeadLetters: letters.For(tables.Main()),
 		Memory: unaccounted{}, Meter: unaccounted{}, Logger: m.Log,
 		Carrier: mirror.NewCarrier(stream), Truncator: mirror.NewTruncator(stream), Versions: mirror.NewVersionGuard(stream),
@@ -192,7 +256,8 @@ func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, 
 	}
 
 	for _, letter := range rejected {
-		r.progress.fail(letter.Cause.Error())
+		column, reason := decode.Explain(letter.Cause)
+		r.progress.fail(KindOf(&decode.Letter{Column: column, Reason: reason}))
 	}
 	r.progress.Replayed += letters.Len() - len(rejected)
 	r.report(r.progress)

@@ -233,7 +233,12 @@ func (s streamChecker) checkLargeValues(ctx context.Context, version *schema.Ver
 	if _, err := s.mapping.Store.Describe(ctx, moves); err != nil {
 		privileges = "CREATE TABLE, " + privileges
 	}
-	s.checkGrant(ctx, privileges, moves, "a change of the key of a row that has one")
+	if s.mapping.Config.KeepsPositions() {
+		s.warn("unchanged large values: under dead_letters.keep: position, none is carried over to a changed key from an earlier batch, " +
+			"or past a dead letter that has not been replayed; have the source log whole rows (REPLICA IDENTITY FULL)")
+	} else {
+		s.checkGrant(ctx, privileges, moves, "a change of the key of a row that has one")
+	}
 
 	const noTable = "unchanged large values: dead letters go to no table, as %s is set, so %s; remove that key, or have the source log whole rows (REPLICA IDENTITY FULL)"
 	switch letters := s.mapping.Config.DeadLetters; {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"chsink/internal/deadletter"
 	"chsink/internal/decode"
 	"chsink/internal/history"
 	"chsink/internal/store"
@@ -154,9 +155,11 @@ func (q *inquiry) readLetters(ctx context.Context) error {
 	}
 
 	byOffset := !q.stream.Transcoder.Options().Debezium.VersionsFromSource()
+	unseen := q.newUnseenLetters(byOffset)
 	for _, topic := range q.topics() {
 		search := q.stream.DeadLetters.Search(topic)
 		hashes, topicIDs := map[uint64]bool{}, map[string]bool{}
+		hashes[history.HashOf(nil)] = true // which finds the letters that have only their positions
 		for _, event := range q.events {
 			if m := &event.Message; m.Partition.Topic == topic {
 				hashes[history.HashOf(m.Key)], topicIDs[m.Partition.TopicID] = true, true
@@ -172,6 +175,10 @@ func (q *inquiry) readLetters(ctx context.Context) error {
 			if byOffset && !topicIDs[l.Partition.TopicID] {
 				return nil
 			}
+			deadletter.ReadMarker(l)
+			if l.PositionOnly {
+				return unseen.add(&l.Message)
+			}
 			if len(l.Value) == 0 {
 				l.Value = nil
 			}
@@ -181,7 +188,7 @@ func (q *inquiry) readLetters(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return unseen.requireInBatch(ctx, q.request)
 }
 
 func (q *inquiry) readTables(ctx context.Context) error {
@@ -295,6 +302,9 @@ func (q *inquiry) parcelKeys() (keys []string) {
 }
 
 func (q *inquiry) readParcels(ctx context.Context) error {
+	if q.stream.DeadLetters.PositionsOnly() {
+		return errNoParcels // which also keeps any from being saved
+	}
 	if len(q.parcelKeys()) == 0 {
 		return nil
 	}

@@ -108,7 +108,6 @@ func TestPositionsHaveNothingOfTheirMessagesAndAreReplayed(t *testing.T) {
 	list := r.letterCommand(file, "list --limit 1", "not kept", "All 10 by reason", "\n2      own", "n: the value is out of range; the column is UInt8",
 		"Constraint `c` is violated. Expression: (length(name) < 5) (code 469)", "an expression cannot parse a value (code 6)",
 		"t_view throws: an expression cannot parse an IP address", "the filter or a route's condition fails", "invalid JSON")
-	t.Log(list)
 	if !strings.HasSuffix(list, "\n1 dead letter(s), which is the limit; there may be more\n") {
 		t.Errorf("the list ends otherwise:\n%s", list)
 	}
@@ -136,6 +135,7 @@ func TestPositionsHaveNothingOfTheirMessagesAndAreReplayed(t *testing.T) {
 	_, err = r.broker.Admin.DeleteTopic(t.Context(), r.name)
 	testenv.Check(t, err)
 	r.broker.CreateTopics(1, nil, r.name)
+	r.broker = testenv.NewBroker(t, r.brokers) // the old client keeps the old topic's id
 	r.produce(1, 0, 20, plain)
 	r.letterCommand(file, "replay", "0 replayed, 8 still fail", "its topic has been deleted and created again")
 	r.expectNoSecret(r.db.Query("SELECT * FROM sink_dead_letters"))
@@ -169,7 +169,7 @@ func TestNoValueIsCarriedPastAPositionOrSavedForAChangedKey(t *testing.T) {
 }
 
 func TestPositionsAreReplayedFromRocketMQ(t *testing.T) {
-	r := newRocketRig(t, 2, "(id UInt8) ENGINE = MergeTree ORDER BY id"+windowed)
+	r := newRocketRig(t, 2, "(id UInt8) ENGINE = MergeTree ORDER BY ()"+windowed)
 	topic := r.name + "_dead"
 	r.rocket.Create(topic, 1)
 	r.rocket.Produce(r.name, 0, `{"id":`+secretNumber+`}`, plain(1), secretText)

@@ -35,6 +35,7 @@ type mapping struct {
 	policy      deliver.Policy
 
 	pause   *flow.Pause
+	limiter *flow.Limiter // nil without a rate_limit
 	workers *workers
 	history *history
 }
@@ -49,6 +50,7 @@ func newMapping(sh *shared, s *setup, c *config.Mapping, g *group, metricName st
 		config: c, schemaDigest: digestOfFile(c.SchemaFile), metricName: metricName, log: sh.log.With("mapping", c.Name),
 		shared: sh, group: g, store: s.store, policy: s.config.DeliveryPolicy(c),
 		pause: &flow.Pause{ByConfiguration: c.Paused}, history: &history{metrics: sh.metrics, metricName: metricName},
+		limiter: flow.NewLimiter(flow.Rate{Rows: c.RateLimit.Rows, Bytes: int(c.RateLimit.Bytes)}, sh.budget),
 	}
 	m.policy.Backoff.Jitter = sh.outside.jitter
 
@@ -111,7 +113,7 @@ func (m *mapping) newWorker(own table.Name) *flow.Worker {
 		Carrier:     mirror.NewCarrier(stream),
 		Truncator:   mirror.NewTruncator(stream),
 		Versions:    mirror.NewVersionGuard(stream),
-		Pause:       m.pause, Pool: m.shared.pool, Budget: m.shared.budget, Observer: m.history, Log: log,
+		Pause:       m.pause, Limiter: m.limiter, Pool: m.shared.pool, Budget: m.shared.budget, Observer: m.history, Log: log,
 	})
 }
 

@@ -132,7 +132,15 @@ func newStatusCollector(current func() status.Status) *statusCollector {
 	gauge("backlog_bytes", "Memory held by sealed batches that await acknowledgement.", func(m *status.Mapping) float64 { return float64(m.BacklogBytes) })
 	gauge("unfilled_columns", "Columns that no message has filled.", func(m *status.Mapping) float64 { return float64(m.UnfilledCount) })
 	gauge("partitions", "Partitions assigned to this instance.", func(m *status.Mapping) float64 { return float64(m.PartitionCount) })
+	gauge("rate_limited", "1 while rate_limit holds the mapping's reading back.", func(m *status.Mapping) float64 { return oneIf(m.RateLimited) })
 	return c
+}
+
+func oneIf(isSet bool) float64 {
+	if isSet {
+		return 1
+	}
+	return 0
 }
 
 func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
@@ -151,11 +159,7 @@ func (c *statusCollector) Describe(out chan<- *prometheus.Desc) {
 
 func (c *statusCollector) Collect(out chan<- prometheus.Metric) {
 	flag := func(desc *prometheus.Desc, set bool, labels ...string) {
-		var value float64
-		if set {
-			value = 1
-		}
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, oneIf(set), labels...)
 	}
 
 	current := c.current()

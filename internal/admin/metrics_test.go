@@ -49,3 +49,8 @@ func TestPausedMappingHidesNoStallUnderASharedLabel(t *testing.T) {
 	}
 	expectMetrics(t, mappings, []string{`sink_stalled{cause="source",mapping="` + Others + `"} 1`}, nil)
 }
+
+func TestRateLimitHasAGauge(t *testing.T) {
+	mappings := []status.Mapping{{MetricName: "free"}, {MetricName: Others, RateLimited: true}, {MetricName: Others}}
+	expectMetrics(t, mappings, []string{`sink_rate_limited{mapping="free"} 0`, `sink_rate_limited{mapping="` + Others + `"} 1`}, nil)
+}

@@ -11,6 +11,9 @@ import (
 // leastShrunkBytes is as small as Shrink makes batches.
 const leastShrunkBytes = 64 << 10
 
+// Under a rate limit a batch stays open for limitedIntervals, or for longestLimited if that is shorter.
+const limitedIntervals, longestLimited = 10, 5 * time.Second
+
 // Limits say when a batch is sealed: at whichever comes first.
 type Limits struct {
 	Rows, Bytes int
@@ -59,6 +62,8 @@ type Assembler struct {
 	paceRows int
 	// isSlow says that they have shown themselves to be slow.
 	isSlow bool
+	// grace is how long batches stay open past their interval.
+	grace time.Duration
 
 	roads roads
 	isFar bool
@@ -222,10 +227,10 @@ func (a *Assembler) TakeSealed(now time.Time) (sealed []*Batch, next time.Time) 
 		case isFree && a.hasRowsEnough(open):
 			a.noteFilled(lane.road, now)
 			due = append(due, open)
-		case flushing || isFree && !open.due.After(now):
+		case flushing || isFree && !open.due.Add(a.grace).After(now):
 			due = append(due, open)
 		case isFree && next.IsZero():
-			next = open.due
+			next = open.due.Add(a.grace)
 		}
 	}
 	for _, open := range due {
@@ -249,6 +254,15 @@ func (a *Assembler) isAtPace(open *openBatch) bool { return a.paceRows > 0 && op
 func (a *Assembler) SetPace(rows int, isSlow bool) {
 	a.paceRows = rows
 	a.isSlow = isSlow
+}
+
+// SetLimited says whether a rate limit holds the reading back. The messages are late anyway then,
+// so batches get more time to grow.
+func (a *Assembler) SetLimited(isLimited bool) {
+	a.grace = 0
+	if interval := a.limits.Interval; isLimited && interval < longestLimited {
+		a.grace = min(limitedIntervals*interval, longestLimited) - interval
+	}
 }
 
 // Finished notes that a batch of the lane has left its backlog, and that so many parts have taken its place.

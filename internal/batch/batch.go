@@ -80,6 +80,9 @@ func (t *Track) Confirm(position source.Position) { t.confirmed.Store(int64(posi
 // position, in a topic that has been cut short or made anew.
 func (t *Track) Unconfirmed() bool { return source.Position(t.confirmed.Load()) != t.read }
 
+// Ahead is how far the reading is ahead of the confirmations. It must not overlap with the Assembler's methods either.
+func (t *Track) Ahead() int64 { return int64(t.read) - t.confirmed.Load() }
+
 // Owned reports whether this instance still holds the span's partition.
 func (s *Span) Owned() bool { return s.Track != nil && !s.Track.revoked.Load() }
 

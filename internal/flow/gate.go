@@ -43,16 +43,19 @@ const (
 	measuring
 	// heldBack means that the source must not read beyond an unconfirmed position.
 	heldBack
+	// rateLimited means that time has not paid for the last chunk yet.
+	rateLimited
 	outOfMemory
 )
 
 // Gate knows every reason for which a worker must not read.
 //
-// It is safe for concurrent use. Only the budget's lock is taken under mu.
+// It is safe for concurrent use. Only the budget's lock and the limiter's are taken under mu.
 type Gate struct {
 	pause     *Pause
 	account   *Account
 	holdsBack bool
+	throttle  throttle
 	// handlers is the size of the pool.
 	handlers int
 	// hasMeasured says that a chunk with messages has come back from the pool.
@@ -80,6 +83,7 @@ type halt struct {
 func (g *Gate) closed(load batch.Load) closure {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	limit := g.throttle.restraint()
 	switch {
 	case !g.ready:
 		return notReady
@@ -93,10 +97,12 @@ func (g *Gate) closed(load batch.Load) closure {
 		return backlogFull
 	case g.hasTooManyEarly(load):
 		return handlerLags
-	case !g.hasMeasured.Load() && load.Decoding > 0:
+	case !g.hasMeasured.Load() && load.Decoding > limit.waiting:
 		return measuring
 	case g.holdsBack && load.Sealed > 0:
 		return heldBack
+	case limit.isClosed:
+		return rateLimited
 	case !g.account.admits(int(g.nextCharge.Load())):
 		return outOfMemory
 	}

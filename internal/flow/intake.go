@@ -18,7 +18,8 @@ import (
 // mu guards the assembler and its tracks, and is never held during a wait. The senders' lock is
 // taken under it, which keeps a lane's batches in order.
 type intake struct {
-	senders *senders
+	senders  *senders
+	throttle *throttle
 
 	mu        sync.Mutex
 	assembler *batch.Assembler
@@ -32,6 +33,7 @@ type intake struct {
 func (in *intake) change(operation func(*batch.Assembler)) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	in.assembler.SetLimited(in.throttle.restraint().holds)
 	operation(in.assembler)
 
 	sealed, due := in.assembler.TakeSealed(time.Now())
@@ -98,6 +100,16 @@ func (in *intake) sendersOfUnconfirmed(assignments []*source.Assignment) []int {
 		}
 	}
 	return senders
+}
+
+// hasUnread reports whether the lags have more than what has been delivered.
+func (in *intake) hasUnread(lags []source.Lag) bool {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return slices.ContainsFunc(lags, func(lag source.Lag) bool {
+		track := in.tracks[lag.Assignment]
+		return track != nil && lag.Messages > track.Ahead()
+	})
 }
 
 func (in *intake) assignments() []*source.Assignment {

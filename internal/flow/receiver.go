@@ -76,18 +76,19 @@ func (w *Worker) Room() (bool, <-chan struct{}) {
 	reason := w.gate.closed(load)
 	if reason == outOfMemory && load.Sealed == 0 {
 		// No batch can grow, so waiting for its interval would only idle the senders.
-		w.intake.change((*batch.Assembler).Flush)
+		w.Seal()
 	}
 	return reason == notClosed, changed
 }
 
-// ChunkMessages is the most messages that the next chunk should have, for the memory of its rows.
+// ChunkMessages is the most messages that the next chunk should have, for the memory of its rows
+// and for the rate limit.
 func (w *Worker) ChunkMessages() int {
 	plans := w.plans()
 	if plans == nil {
 		return 1
 	}
-	return w.forecast.under(plans).RunLength(plans)
+	return min(w.forecast.under(plans).RunLength(plans), w.gate.throttle.chunkMessages())
 }
 
 // plans is nil if the tables have not been read yet.
@@ -105,7 +106,7 @@ func (w *Worker) Deliver(chunk *source.Chunk) {
 	w.account.Add(charge)
 	fragment := w.intake.begin(chunk)
 
-	w.options.Pool.jobs <- job{plans: plans, chunk: chunk, charge: charge, done: func(content transcode.Content) {
+	w.gate.throttle.submit(job{plans: plans, chunk: chunk, charge: charge, done: func(content transcode.Content) {
 		w.forecast.note(plans, chunk, &content)
 		w.gate.nextCharge.Store(int64(w.forecast.charge(plans, chunk)))
 		wasMeasuring := !w.gate.hasMeasured.Load()
@@ -130,8 +131,11 @@ func (w *Worker) Deliver(chunk *source.Chunk) {
 		if wasLagging || wasMeasuring {
 			w.options.Budget.room.notify()
 		}
-	}}
+	}})
 }
+
+// Seal has all that has been delivered written, without waiting for the batches' interval.
+func (w *Worker) Seal() { w.intake.change((*batch.Assembler).Flush) }
 
 // Flush waits until all that was delivered under the assignments has been confirmed. It gives up
 // when only senders that keep failing are left, and then says why.
@@ -140,7 +144,9 @@ func (w *Worker) Flush(ctx context.Context, assignments []*source.Assignment) er
 	for sender := range triesAtStart {
 		_, triesAtStart[sender] = w.gate.failureOf(sender)
 	}
-	w.intake.change((*batch.Assembler).Flush)
+	endHurry := w.gate.throttle.hurry()
+	defer endHurry()
+	w.Seal()
 	w.senders.each((*deliver.Sender).Hurry)
 
 	for {

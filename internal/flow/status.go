@@ -45,9 +45,11 @@ func ComparePartitions(a, b *source.Assignment) int {
 type activity struct {
 	load    batch.Load
 	closure closure
+	limit   restraint
 	// stopped says that it waits for its tables, or for a person.
 	stopped bool
 	// occupied says that the next step is not the source's: there is something to write, or no room.
+	// A wait for the rate limit is not, as that always ends.
 	occupied bool
 }
 
@@ -60,7 +62,11 @@ func (w *Worker) activity() activity {
 
 	a.closure = w.gate.closed(a.load)
 	a.stopped = w.gate.isStopped()
-	a.occupied = a.closure != notClosed || hasOpenBatch || a.load.Sealed > 0 || a.load.Decoding > 0
+	a.limit = w.gate.throttle.restraint()
+	a.load.Decoding -= a.limit.waiting
+
+	lacksRoom := a.closure != notClosed && a.closure != rateLimited
+	a.occupied = lacksRoom || hasOpenBatch || a.load.Sealed > 0 || a.load.Decoding > 0
 	return a
 }
 
@@ -72,7 +78,7 @@ func (w *Worker) Sample(lags []source.Lag) (longestServed time.Duration) {
 	now := w.activity()
 	w.meter.sample(Lag(lags) > 0, now)
 
-	if _, stuck := w.meter.waited(now); now.stopped || stuck > w.patience() {
+	if _, stuck := w.meter.waited(now); now.stopped || now.limit.holds || stuck > w.patience() {
 		w.meter.turns.forget() // the source is not to blame for this time
 		return 0
 	}
@@ -91,6 +97,9 @@ func (w *Worker) IsHeld() bool {
 	return failure != nil && failure.Paused
 }
 
+// Failure returns the worst problem that holds the worker up, or nil.
+func (w *Worker) Failure() *problem.Problem { return cmp.Or(w.gate.firstHalt(), w.gate.failure()) }
+
 // Counts returns the worker's totals.
 func (w *Worker) Counts() status.Counts { return w.meter.read() }
 
@@ -101,6 +110,8 @@ func (w *Worker) Status(reading Reading) status.Mapping {
 
 	if s.LagMessages > 0 {
 		now := w.activity()
+		s.RateLimited = now.limit.holds && !now.stopped && (now.limit.waiting > 0 || w.intake.hasUnread(reading.Lags))
+
 		// With no message in memory, the lag is at least as old as the last progress.
 		age, stuck := w.meter.waited(now)
 		oldest = earlier(oldest, w.intake.oldestOpen())
@@ -139,8 +150,7 @@ func (w *Worker) searchAdvances() bool {
 
 // describeState sets the state. If something has failed, that replaces the likely cause of a stall.
 func (w *Worker) describeState(s *status.Mapping, reading Reading) {
-	failure := w.gate.failure()
-	worst := cmp.Or(w.gate.firstHalt(), failure)
+	worst := w.Failure()
 	if worst == nil && reading.Err != nil {
 		worst = &problem.Problem{Err: reading.Err, Cause: status.CauseSource}
 	}

@@ -32,8 +32,9 @@ type Options struct {
 	Truncator *mirror.Truncator
 	Versions  *mirror.VersionGuard
 
-	// These are shared with other workers.
+	// These are shared with other workers. Limiter is nil without a rate limit.
 	Pause    *Pause
+	Limiter  *Limiter
 	Pool     *Pool
 	Budget   *Budget
 	Observer Observer
@@ -46,6 +47,7 @@ type Options struct {
 //
 // It is safe for concurrent use, except that Start comes before Stop.
 // Its parts take their locks in the order intake, senders, backlog; and gate, budget, signal.
+// The limiter's lock comes after any of them.
 type Worker struct {
 	options Options
 	// keepsChunks says that the source cannot read a range again, and recovers that it can store intents.
@@ -76,6 +78,7 @@ func NewWorker(options Options) *Worker {
 	w := &Worker{options: options, keepsChunks: rereader == nil, recovers: recorder != nil, account: options.Budget.NewAccount()}
 	w.life, w.endLife = context.WithCancel(context.Background())
 	w.gate = &Gate{pause: options.Pause, account: w.account, holdsBack: isHolder && holder.HoldsBack(), handlers: options.Pool.size}
+	w.gate.throttle = throttle{limiter: options.Limiter, pool: options.Pool}
 	w.meter = &meter{observer: options.Observer, log: options.Log, deadLetterPlace: options.DeadLetters.Place()}
 	w.senders = &senders{report: w.takeReport, options: deliver.Options{
 		Policy: options.Policy, Pace: deliver.NewPace(options.Limits.Interval), Limits: options.Limits, Distance: &w.distance,
@@ -84,7 +87,8 @@ func NewWorker(options Options) *Worker {
 		Carrier: options.Carrier, Truncator: options.Truncator, Versions: options.Versions,
 	}}
 	w.intake = &intake{
-		senders: w.senders, assembler: batch.NewAssembler(options.Limits, options.Policy.Exact), tracks: map[*source.Assignment]*batch.Track{},
+		senders: w.senders, throttle: &w.gate.throttle,
+		assembler: batch.NewAssembler(options.Limits, options.Policy.Exact), tracks: map[*source.Assignment]*batch.Track{},
 	}
 	w.intake.assembler.SetPace(deliver.FirstRows, false)
 	return w
@@ -184,6 +188,8 @@ func (w *Worker) Stop() {
 	w.starting.Wait()
 	w.senders.wait()
 
+	endHurry := w.gate.throttle.hurry()
+	defer endHurry()
 	for {
 		changed := w.progress.next()
 		if w.intake.load().Decoding == 0 {
@@ -222,6 +228,8 @@ func (w *Worker) takeReport(sender int, r deliver.Report) {
 	})
 
 	if r.Finished {
+		counts := w.meter.read()
+		w.gate.throttle.reconcile(counts.Rows + counts.DeadLetters)
 		w.noteSuccess(sender)
 	} else {
 		w.noteFailure(sender, r.Problem)

@@ -45,6 +45,8 @@ type scenario struct {
 	keepsChunks bool
 	// triesViews sets on_view_error: dead_letter, and has messages produced on which the view throws.
 	triesViews bool
+	// limitsRate sets a rate_limit that a catch-up runs into. A reload of the batches may change it.
+	limitsRate bool
 
 	shape shape
 
@@ -91,6 +93,7 @@ func drawScenario(s *scheduler) scenario {
 	sc.shape = map[int]shape{2: objectForEachRow, 3: elementsOfArray, 4: logRecords}[sc.partitions]
 	sc.maxRanges = pick(s, 0, 0, 0, 0, 1, 2)
 	sc.triesViews = sc.table.HasView && !sc.keepsChunks && s.oneIn(2)
+	sc.limitsRate = sc.faultsEvery == 300*time.Millisecond && sc.instances != 2
 	return sc
 }
 
@@ -164,6 +167,11 @@ func (sc scenario) mappingKeys(name string, set settings) []string {
 	}
 	if sc.triesViews {
 		keys = append(keys, "on_view_error: dead_letter")
+	}
+	if sc.limitsRate && set.interval < time.Second {
+		keys = append(keys, "rate_limit: {rows: 15}")
+	} else if sc.limitsRate {
+		keys = append(keys, "rate_limit: {rows: 30, bytes: 4KiB}")
 	}
 	if sc.hasFilter {
 		keys = append(keys, fmt.Sprintf("filter: %s != %d", n, filteredN))

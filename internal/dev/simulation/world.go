@@ -200,6 +200,10 @@ func (w *world) inflictFaults() {
 		s.after(s.latency(), func() { w.fleet.launch(slot) })
 	}
 	w.every(600*time.Millisecond, w.produce)
+	if w.scenario.limitsRate {
+		// Room then comes with time alone, and the members look for it only after an event.
+		w.every(50*time.Millisecond, func() bool { return !w.fleet.closed })
+	}
 	w.every(operatorEvery, func() bool {
 		w.fleet.attend()
 		return !w.fleet.closed

@@ -26,7 +26,9 @@ type group struct {
 	source   source.Source
 	registry *registry.Client // nil if there is none
 	receiver *receiver
-	topics   *topics
+	// front is what the source delivers to: the receiver, or in a backfill what keeps that to the range.
+	front  source.Receiver
+	topics *topics
 
 	stopReading context.CancelFunc
 	goroutines  sync.WaitGroup
@@ -44,30 +46,38 @@ type sourceStop struct {
 func openGroup(sh *shared, cfg *config.Config, id config.GroupID) (*group, error) {
 	g := &group{id: id, config: cfg.Sources[id.Source], log: sh.log.With("source", id.Source, "group", id.Group)}
 
-	connection := g.config.Connection()
-	connection.Group = id.Group
-	connection.BufferBytes = int(cfg.MemoryLimit) / sourceShare / len(cfg.Groups())
-	connection.Logger = g.log
-	for _, m := range cfg.MappingsOf(id) {
-		for _, topic := range m.Topics {
-			connection.Topics = append(connection.Topics, m.TopicOf(topic))
-		}
-	}
-
 	g.registry = registry.New(g.config.Registry)
-	drivers := sh.options.Drivers
-	driver := drivers[slices.IndexFunc(drivers, func(d source.Driver) bool { return d.Type == g.config.Type })]
-	if driver.Open == nil {
-		return nil, fmt.Errorf("the driver %s has no Open", driver.Type)
-	}
 	var err error
-	if g.source, err = driver.Open(connection); err != nil {
+	if g.source, err = g.open(sh.options.Drivers, g.connection(cfg)); err != nil {
 		return nil, err
 	}
 
 	g.receiver = newReceiver(g.log)
+	g.front = g.receiver
 	g.topics = newTopics(g.source, g.receiver, g.log)
 	return g, nil
+}
+
+// connection describes the group to its driver.
+func (g *group) connection(cfg *config.Config) source.Config {
+	connection := g.config.Connection()
+	connection.Group = g.id.Group
+	connection.BufferBytes = int(cfg.MemoryLimit) / sourceShare / len(cfg.Groups())
+	connection.Logger = g.log
+	for _, m := range cfg.MappingsOf(g.id) {
+		for _, topic := range m.Topics {
+			connection.Topics = append(connection.Topics, m.TopicOf(topic))
+		}
+	}
+	return connection
+}
+
+func (g *group) open(drivers []source.Driver, connection source.Config) (source.Source, error) {
+	driver := drivers[slices.IndexFunc(drivers, func(d source.Driver) bool { return d.Type == g.config.Type })]
+	if driver.Open == nil {
+		return nil, fmt.Errorf("the driver %s has no Open", driver.Type)
+	}
+	return driver.Open(connection)
 }
 
 // start runs the source and the mappings until stop, or the end of the reading. If the source
@@ -78,7 +88,7 @@ func (g *group) start(life lifetime, mappings []*mapping, fail func(error)) {
 	g.topics.replace(life, mappings)
 
 	g.goroutines.Go(func() {
-		if err := g.source.Run(reading, g.receiver); err != nil {
+		if err := g.source.Run(reading, g.front); err != nil {
 			fail(err)
 		}
 	})

@@ -56,11 +56,12 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	if err := preflight(ctx, first.mappings); err != nil {
 		return err
 	}
-	return p.work(ctx, hangups)
+	return p.work(ctx, hangups, func(writing context.Context) { monitor(writing, p.supervisor.current, log) })
 }
 
-// work runs the groups until ctx ends or one of the first fails, and drains them.
-func (p *Pipeline) work(ctx context.Context, hangups <-chan os.Signal) error {
+// work runs the groups until ctx ends or one of the first fails, and drains them. watch runs
+// beside them, until the drain is over.
+func (p *Pipeline) work(ctx context.Context, hangups <-chan os.Signal, watch func(context.Context)) error {
 	var background sync.WaitGroup
 	defer background.Wait()
 	reading, fail := context.WithCancelCause(ctx)
@@ -69,7 +70,7 @@ func (p *Pipeline) work(ctx context.Context, hangups <-chan os.Signal) error {
 	defer stopWriting()
 	life := lifetime{reading, writing}
 
-	background.Go(func() { monitor(writing, p.supervisor.current, p.shared.log) })
+	background.Go(func() { watch(writing) })
 	background.Go(func() { p.limitDrain(life, stopWriting) })
 	p.shared.pool.Start()
 	defer p.shared.pool.Stop()

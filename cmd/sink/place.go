@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,18 +21,9 @@ func (*place) Type() string { return "place" }
 func (p *place) String() string { return p.text }
 
 func (p *place) Set(text string) error {
-	p.text = text
-	if ago, err := config.ParseDuration(text); err == nil {
-		p.start = source.Start{Time: time.Now().Add(-ago)}
-		return nil
-	}
-
-	var start config.Start
-	if err := start.UnmarshalText([]byte(text)); err != nil {
-		return errors.New("write earliest, latest, a time like 2025-03-04T05:06:07Z, or how long ago, like 2h or 7d")
-	}
-	p.start = source.Start(start)
-	return nil
+	parsed, err := config.ParsePlace(text, time.Now())
+	p.text, p.start = text, parsed.Start
+	return err
 }
 
 // rangeFlags gives a command --from and --to, which are both required.

@@ -14,6 +14,9 @@ const (
 	barWidth = 30
 	// Without a terminal, a line of progress is printed once in plainEvery.
 	plainEvery = 10 * time.Second
+	// A wait is told once it has lasted for shortWait, and again as often if its reason changes, or else after longWait.
+	shortWait, longWait = 5 * time.Second, time.Minute
+	eraseToEnd          = "\x1b[K"
 )
 
 // progressBar shows on standard error how far a long command has come, and the time that is left.
@@ -27,6 +30,10 @@ type progressBar struct {
 	began       time.Time
 	doneAtFirst int64
 	lastLine    time.Time
+
+	// quietSince is when a wait began or was last told, and zero while there is none. told is its reason then.
+	quietSince time.Time
+	told       string
 }
 
 func newProgressBar() *progressBar {
@@ -51,13 +58,33 @@ func (b *progressBar) draw(done, total int64) {
 	}
 
 	if b.onTerminal {
-		const eraseToEnd = "\x1b[K"
 		filled := int(barWidth * min(done, total) / total)
 		fmt.Fprintf(b.out, "\r[%-*s] %s%s", barWidth, strings.Repeat("#", filled), text, eraseToEnd)
 	} else if now.Sub(b.lastLine) >= plainEvery {
 		b.lastLine = now
 		fmt.Fprintln(b.out, text)
 	}
+}
+
+// wait takes what the command is waiting for, which is empty if nothing, and tells a wait that lasts.
+func (b *progressBar) wait(reason string) {
+	now := b.now()
+	if reason == "" {
+		b.quietSince, b.told = time.Time{}, ""
+		return
+	}
+	if b.quietSince.IsZero() {
+		b.quietSince = now
+	}
+	if quiet := now.Sub(b.quietSince); quiet < shortWait || reason == b.told && quiet < longWait {
+		return
+	}
+
+	b.quietSince, b.told = now, reason
+	if b.onTerminal {
+		fmt.Fprint(b.out, "\r"+eraseToEnd)
+	}
+	fmt.Fprintln(b.out, "waiting:", printable(reason))
 }
 
 // end moves past the bar, if there is one.

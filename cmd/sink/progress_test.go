@@ -27,3 +27,17 @@ func TestOnlyATerminalGetsABar(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyAWaitThatLastsIsTold(t *testing.T) {
+	var out strings.Builder
+	now := time.Now()
+	bar := &progressBar{out: &out, now: func() time.Time { return now }}
+	for _, reason := range []string{"joining", "", "away", "away", "away", "away", "away", "refused\x1b"} {
+		bar.wait(reason)
+		now = now.Add(3 * time.Second)
+	}
+
+	if want := "waiting: away\nwaiting: refused \n"; out.String() != want {
+		t.Errorf("got %q, want %q", out.String(), want)
+	}
+}

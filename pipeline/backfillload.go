@@ -3,13 +3,16 @@ package pipeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"chsink/internal/backfill"
+	"chsink/internal/config"
 	"chsink/internal/flow"
 	"chsink/internal/problem"
 	"chsink/internal/status"
+	"chsink/source"
 	"chsink/writer"
 )
 
@@ -72,9 +75,29 @@ func (l *rangeLoad) watch(ctx context.Context) error {
 		isFinished, err := l.finish(ctx, sources)
 		l.report(l.progress.Done(), l.total, l.waitingFor(sources, err))
 		if isFinished {
-			return nil
+			return l.doubtOthers(ctx)
 		}
 	}
+}
+
+// doubtOthers fails if another process may have confirmed offsets that it has lost or dropped, which only that one has counted.
+func (l *rangeLoad) doubtOthers(ctx context.Context) error {
+	const doubt = "another process with the same arguments has confirmed a part of the range, and only its result shows "
+	others := l.bounds.Untaken()
+	if len(others) > 0 && l.mapping.config.Delivery == config.BestEffort {
+		return errors.New(doubt + "whether best_effort has dropped any of that")
+	}
+
+	oldest, err := backfill.Locate(ctx, l.mapping.locator(), others.Topics(), source.Start{})
+	if err != nil {
+		return fmt.Errorf(doubt+"whether it has lost any of that: %w", err)
+	}
+	for key, span := range others {
+		if oldest[key] > span.Start {
+			return errors.New(doubt + "whether it has loaded the offsets that the broker has deleted meanwhile")
+		}
+	}
+	return nil
 }
 
 // survey has only the lag that lies within the range.

@@ -3,6 +3,7 @@ package backfill
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 
@@ -31,6 +32,8 @@ type Bounds struct {
 	// next has the position to read on at, for each assignment that is not at its end. open counts those of each topic.
 	next map[*source.Assignment]source.Position
 	open map[string]int
+	// taken counts the offsets of each span that have been passed on, or were in an open batch.
+	taken map[Key]int64
 	// assigned is closed and replaced at each assignment.
 	assigned chan struct{}
 	err      error
@@ -38,7 +41,10 @@ type Bounds struct {
 
 // NewBounds puts a range in front of a receiver.
 func NewBounds(to Receiver, spans Spans) *Bounds {
-	return &Bounds{Receiver: to, spans: spans, next: map[*source.Assignment]source.Position{}, open: map[string]int{}, assigned: make(chan struct{})}
+	return &Bounds{
+		Receiver: to, spans: spans,
+		next: map[*source.Assignment]source.Position{}, open: map[string]int{}, taken: map[Key]int64{}, assigned: make(chan struct{}),
+	}
 }
 
 // IsRead reports whether every partition that is assigned has been read to its end.
@@ -46,6 +52,15 @@ func (b *Bounds) IsRead() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return len(b.next) == 0
+}
+
+// Untaken returns the spans that have not passed through whole. Once the range is confirmed, another process has had a part in those.
+func (b *Bounds) Untaken() Spans {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	untaken := maps.Clone(b.spans)
+	maps.DeleteFunc(untaken, func(key Key, span Span) bool { return b.taken[key] >= span.Offsets() })
+	return untaken
 }
 
 // Err says why the range cannot be read any further. It is nil while it can.
@@ -62,6 +77,7 @@ func (b *Bounds) Assigned(a *source.Assignment) source.Position {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.taken[keyOf(a.Partition)] += span.OffsetsBefore(position) - span.OffsetsBefore(a.Start)
 	if next := max(position, span.Start); next < span.End {
 		b.next[a] = next
 		b.open[a.Partition.Topic]++
@@ -134,7 +150,9 @@ func (b *Bounds) take(c *source.Chunk) Span {
 	if c.End >= last {
 		b.endLocked(a)
 	}
-	return Span{next, min(c.End, last)}
+	within := Span{next, min(c.End, last)}
+	b.taken[keyOf(a.Partition)] += within.Offsets()
+	return within
 }
 
 // Lost passes on what is deleted within the range. It refuses to go back into the range, as the

@@ -100,6 +100,16 @@ func TestBoundsCountOnlyLossesWithinTheRange(t *testing.T) {
 	b.expectRead(t, "lost 10-20, 10-20 []")
 }
 
+func TestBoundsKnowWhatAnotherProcessHasLoaded(t *testing.T) {
+	for start, want := range map[source.Position]int{10: 0, 12: 1} {
+		b := newBounded(start, 15)
+		b.deliver(15, 25, 15)
+		if got := b.Untaken(); len(got) != want {
+			t.Errorf("assigned at %d, it has not taken %v", start, got)
+		}
+	}
+}
+
 func TestBoundsNeverGoBackIntoTheRange(t *testing.T) {
 	for _, from := range []source.Position{source.Gone, 15} {
 		b := newBounded(15, 0)

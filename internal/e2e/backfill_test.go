@@ -155,6 +155,8 @@ func TestBackfillSaysWhyItWaitsOrFails(t *testing.T) {
 
 	stopping := r.configure(r.mapping("dead_letters: {stop: true}"))
 	r.expectCommand(1, "", backfillArgs(stopping, "1h", "latest"), "has paused", "may have deleted the start of the range")
+	r.produce(1, 100, 200, plain)
+	r.expectCommand(1, "", backfillArgs(r.configure(r.mapping("")), "1h", "latest"), "1 dead letter(s)", "a later range by now, of which 100 offset(s)")
 
 	r.db.Query("CREATE TABLE unwindowed " + idTable)
 	r.expectCommand(1, "", append(args, "--table", "unwindowed"), "non_replicated_deduplication_window")

@@ -1,6 +1,7 @@
 package writer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -25,6 +26,8 @@ const (
 type querier struct {
 	endpoint *endpoint
 	overHTTP *httpClient // nil for the native protocol
+	// patience, unless 0, replaces queryTimeout.
+	patience time.Duration
 
 	mu       sync.Mutex
 	pool     driver.Conn // nil until the first use
@@ -34,7 +37,7 @@ type querier struct {
 // query calls scan for each row. The statement must have its values as literals, since the
 // driver's own binding would also rewrite marks inside quoted names.
 func (q *querier) query(ctx context.Context, sql string, scan func(driver.Rows) error) error {
-	ctx, cancel := withHiddenTimeout(ctx, queryTimeout)
+	ctx, cancel := withHiddenTimeout(ctx, cmp.Or(q.patience, queryTimeout))
 	defer cancel()
 
 	pool, err := q.currentPool()
@@ -102,7 +105,7 @@ func (q *querier) driverOptions(password string) *clickhouse.Options {
 		Addr:         []string{q.endpoint.address},
 		Auth:         clickhouse.Auth{Username: q.endpoint.user, Password: password},
 		DialTimeout:  11 * time.Second, // so that an address which takes no connection fails as such, a second before
-		ReadTimeout:  ddlTimeout,
+		ReadTimeout:  max(ddlTimeout, q.patience),
 		MaxOpenConns: 2 * maxIdle,
 		MaxIdleConns: maxIdle,
 		DialContext:  func(ctx context.Context, _ string) (net.Conn, error) { return q.endpoint.dial(ctx) },

@@ -30,6 +30,8 @@ type server struct {
 	catalog   *catalog
 	profile   *profile
 	sampler   *sampler
+	// scans runs the long queries of an audit.
+	scans *querier
 }
 
 func newServer(options cluster.Options, address string) *server {
@@ -45,11 +47,13 @@ func newServer(options cluster.Options, address string) *server {
 		s.transport = &nativeTransport{endpoint: e}
 	}
 	s.sampler = &sampler{transport: s.transport}
+	s.scans = &querier{endpoint: e, overHTTP: sql.overHTTP, patience: scanTimeout}
 	return s
 }
 
 func (s *server) close() {
 	s.sql.close()
+	s.scans.close()
 	s.transport.close()
 }
 

@@ -46,6 +46,7 @@ type Rows struct {
 	places    []uint8 // the shard of each row
 	placeKey  uint64  // decides the shard of the current message's rows, if isPlaced
 	isPlaced  bool
+	keeps     Keeps               // nil if every row is wanted
 	ranks     []int               // the number of each row on its shard, while FreezeShards splits the rows
 	shards    [][]*column.Builder // for each shard, while FreezeShards splits the rows
 }
@@ -191,7 +192,11 @@ func (r *Rows) EndRow() error {
 		}
 	}
 
+	index := r.currentIndex()
 	r.count++
+	if r.keeps != nil {
+		return r.placeUnlessUnwanted(index)
+	}
 	if p.sharder != nil {
 		return r.assignShard()
 	}

@@ -97,7 +97,7 @@ func (s *sharder) keyOf(b *column.Builder) uint64 {
 	copy(padded[:], value)
 	word := binary.LittleEndian.Uint64(padded[:])
 	if s.hashed {
-		return hashWord(word)
+		return IntHash64(word)
 	}
 
 	// The server extends the sign of an Int8 or Int16 to 32 bits, and reads those as unsigned.
@@ -107,8 +107,8 @@ func (s *sharder) keyOf(b *column.Builder) uint64 {
 	return word
 }
 
-// hashWord is ClickHouse's intHash64, which its cityHash64 uses for a number.
-func hashWord(x uint64) uint64 {
+// IntHash64 is ClickHouse's function of that name, which its cityHash64 uses for a number.
+func IntHash64(x uint64) uint64 {
 	x ^= 0x4CF2D2BAAE6DA887
 	x = (x ^ x>>33) * 0xFF51AFD7ED558CCD
 	x = (x ^ x>>33) * 0xC4CEB9FE1A85EC53
@@ -117,7 +117,7 @@ func hashWord(x uint64) uint64 {
 
 // OfMessageOn is the number of rows that the current message has given one shard.
 func (r *Rows) OfMessageOn(shard int) int {
-	if r.plan.sharder == nil || r.OfMessage() == 0 {
+	if r.plan.sharder == nil && r.keeps == nil || r.OfMessage() == 0 {
 		return r.OfMessage()
 	}
 	return bytes.Count(r.places[r.changes.first:r.count], []byte{uint8(shard)})
@@ -125,6 +125,9 @@ func (r *Rows) OfMessageOn(shard int) int {
 
 // FreezeShards is Freeze with one block for each shard, which it appends.
 func (r *Rows) FreezeShards(blocks []column.Block) []column.Block {
+	if r.keeps != nil {
+		return r.freezeWanted(blocks)
+	}
 	s := r.plan.sharder
 	if s == nil {
 		return append(blocks, r.Freeze())
@@ -141,7 +144,7 @@ func (r *Rows) FreezeShards(blocks []column.Block) []column.Block {
 		blocks[first+int(places[0])] = r.Freeze()
 	default:
 		r.complete()
-		r.scatter(places)
+		r.scatter(places, s.shards)
 		r.reset()
 		for shard, builders := range r.shards {
 			blocks[first+shard] = r.plan.Schema.Freeze(builders)
@@ -151,8 +154,8 @@ func (r *Rows) FreezeShards(blocks []column.Block) []column.Block {
 }
 
 // scatter moves each row to the builders of its shard.
-func (r *Rows) scatter(places []uint8) {
-	for len(r.shards) < r.plan.sharder.shards {
+func (r *Rows) scatter(places []uint8, shards int) {
+	for len(r.shards) < shards {
 		r.shards = append(r.shards, r.plan.Schema.NewBuilders())
 	}
 

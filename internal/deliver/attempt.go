@@ -49,6 +49,8 @@ type Attempt struct {
 	// answers has the large values that its events lack. staysWhole says that it cannot be split to make those fit.
 	answers    answers
 	staysWhole bool
+	// keeps is nil unless only some rows of its messages are to be sent.
+	keeps transcode.Keeps
 	// clearedPlans are plans under which the table itself is known to take all rows.
 	clearedPlans *transcode.Plans
 	// viewsTriedFor are plans under which the rows have been run through the views.

@@ -32,10 +32,15 @@ func (a *Attempt) newDecoder(plans *transcode.Plans) (*transcode.Decoder, error)
 		a.answers = answers{under: plans}
 	}
 	decoder, err := plans.NewDecoder()
-	if err == nil {
-		decoder.Expect(a.answers.all)
+	if err != nil {
+		return nil, err
 	}
-	return decoder, err
+
+	decoder.Expect(a.answers.all)
+	if a.keeps != nil {
+		decoder.KeepOnly(a.keeps)
+	}
+	return decoder, nil
 }
 
 // carry answers the questions of a batch's events and builds it again. It reports whether there were any.

@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"chsink/internal/audit"
 	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
 	"chsink/internal/status"
@@ -112,6 +113,7 @@ func TestChaos(t *testing.T) {
 	c.reconcile(total, "t", "viewed", "copy")
 	total = c.run(total, append(faults, namedFault{"kill -9 of ClickHouse", 6, c.killClickHouse}), *chaosFaults-*chaosFaults/2)
 	c.reconcile(total, "t")
+	c.expectAudits(total)
 	for _, i := range c.instances {
 		c.collect(i)
 	}
@@ -346,4 +348,26 @@ func (c *chaos) reconcile(total int, exactTables ...string) {
 			c.Fail()
 		}
 	}
+}
+
+// expectAudits wants a clean audit of the table with position columns, and one that fails for each row that is then removed or doubled.
+func (c *chaos) expectAudits(total int) {
+	c.Helper()
+	file := c.instances[0].file
+	clean := c.audit(0, file, "--mapping", "t")
+	c.Logf("sink audit: %s", clean.Summary)
+	if !clean.JudgedAll || clean.Rows+clean.DeadLetters != int64(total) || clean.Offsets != int64(total) {
+		c.Errorf("the audit of %d messages gives %+v", total, clean)
+	}
+
+	onEveryShard := func(sql string) {
+		for _, db := range c.shards {
+			db.Query(sql)
+		}
+	}
+	onEveryShard("DELETE FROM t WHERE id = 20")
+	c.expectTotals(c.audit(1, file, "--mapping", "t"), audit.Totals{Rows: clean.Rows - 1, DeadLetters: clean.DeadLetters, Missing: 1})
+	c.expectTotals(c.audit(0, file, "--mapping", "t", "--repair"), audit.Totals{Rows: clean.Rows, DeadLetters: clean.DeadLetters, Repaired: 1})
+	onEveryShard(doubling("t", "id = 21"))
+	c.expectTotals(c.audit(1, file, "--mapping", "t"), audit.Totals{Rows: clean.Rows - 1, DeadLetters: clean.DeadLetters, Repeated: 1})
 }

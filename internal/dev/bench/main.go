@@ -23,7 +23,7 @@ func main() {
 	var o options
 	flag.IntVar(&o.messages, "messages", 2_000_000, "the messages in a run; the largest has ten times as many")
 	flag.IntVar(&o.rounds, "rounds", 5, "the runs of which a median is taken")
-	flag.StringVar(&o.only, "only", "cost,others,readings,otlp,formats,scale,instances,topics,memory,limits,sparse,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
+	flag.StringVar(&o.only, "only", "cost,others,readings,otlp,formats,scale,instances,topics,memory,limits,sparse,audit,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
 	flag.StringVar(&o.sinker, "sinker", "", "the path of a clickhouse_sinker binary to measure too")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -62,6 +62,7 @@ func run(ctx context.Context, o options) error {
 		{o.wants("memory"), l.memory},
 		{o.wants("limits"), l.limits},
 		{o.wants("sparse"), l.sparse},
+		{o.wants("audit"), l.audit},
 		{o.wants("refused"), l.refused},
 		{o.wants("view"), l.slowView},
 		{o.wants("latency"), l.latency},

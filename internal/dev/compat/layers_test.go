@@ -19,7 +19,7 @@ import (
 func layers() []string {
 	return []string{
 		"examples", "cmd/sink", "pipeline",
-		"internal/inspect", "internal/admin", "internal/config",
+		"internal/inspect", "internal/audit", "internal/admin", "internal/config",
 		"internal/flow", "internal/deliver", "internal/mirror", "internal/batch", "internal/schema", "internal/deadletter", "internal/transcode",
 		"internal/problem", "internal/store", "writer",
 		"source/kafka", "source/rocketmq", "source/tubemq",

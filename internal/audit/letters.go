@@ -1,0 +1,176 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"chsink/internal/census"
+	"chsink/internal/table"
+	"chsink/source"
+)
+
+const (
+	// mostPublished bounds the dead letters of the range that are read from a topic.
+	mostPublished = 1 << 20
+	// lookAhead is how many offsets one query for dead letters covers at most.
+	lookAhead = 1 << 22
+	// clockMargin is allowed between the clocks of this machine, the servers and the producers.
+	clockMargin = 5 * time.Minute
+)
+
+// letters finds the mapping's dead letters. It never changes once it is open.
+type letters struct {
+	servers census.Servers
+	table   table.Name
+	mapping string
+	// lifetime is that of a letter in the table.
+	lifetime time.Duration
+
+	// published has the sorted offsets of those in the dead-letter topic.
+	published map[*partition][]int64
+	// publishedSince is the time, in milliseconds, before which that topic may have lost letters.
+	publishedSince int64
+}
+
+func (a *audit) openLetters(ctx context.Context, partitions map[string][]*partition) (*letters, error) {
+	l := &letters{servers: a.servers, table: a.DeadLetters.Plan().Table.Name, mapping: a.Config.Name, publishedSince: math.MinInt64}
+
+	var err error
+	if l.lifetime, err = a.servers.LetterLifetime(ctx, l.table); err != nil {
+		return nil, err
+	}
+	if topic := a.DeadLetters.Topic(); topic != "" {
+		if err := l.readTopic(ctx, a, topic, partitions); err != nil {
+			return nil, fmt.Errorf("reading the dead letters in topic %s: %w", topic, err)
+		}
+	}
+	return l, nil
+}
+
+// mayBeGone reports whether a message of that timestamp can have had a letter that is no longer kept.
+// A letter is never older than its message.
+func (l *letters) mayBeGone(timestamp int64) bool {
+	if timestamp < l.publishedSince {
+		return true
+	}
+	return l.lifetime != census.Forever && time.Since(time.UnixMilli(timestamp)) > l.lifetime-clockMargin
+}
+
+// readTopic reads all of the dead-letter topic, as its letters are in no order of their positions.
+func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partitions map[string][]*partition) error {
+	starts, err := a.Source.Locate(ctx, topic, source.Start{})
+	if err != nil {
+		return err
+	}
+	ends, err := a.positions(ctx, topic, source.Start{Latest: true})
+	if err != nil {
+		return err
+	}
+
+	found := &publishedLetters{mapping: l.mapping, audited: map[source.Partition]*partition{}, offsets: map[*partition][]int64{}}
+	for _, ofTopic := range partitions {
+		for _, p := range ofTopic {
+			found.audited[source.Partition{Topic: p.Partition.Topic, Name: p.Partition.Name}] = p
+		}
+	}
+
+	for _, start := range starts {
+		oldest := time.Now().UnixMilli()
+		deletions, err := a.Source.Reread(ctx, start.Partition, start.Position, source.Position(ends[*start.Partition]), func(chunk *source.Chunk) error {
+			defer chunk.Release()
+			if len(chunk.Messages) > 0 {
+				oldest = min(oldest, chunk.Messages[0].Timestamp)
+			}
+			return found.add(chunk.Messages)
+		})
+		if err != nil {
+			return err
+		}
+		if start.Position > 0 || deletions > 0 {
+			l.publishedSince = max(l.publishedSince, oldest+clockMargin.Milliseconds())
+		}
+	}
+
+	l.published = found.offsets
+	for _, offsets := range l.published {
+		slices.Sort(offsets)
+	}
+	return nil
+}
+
+// publishedLetters collects those of a topic's dead letters that are in the audited range.
+type publishedLetters struct {
+	mapping string
+	// audited goes by the topic and the name, as a letter has no topic id.
+	audited map[source.Partition]*partition
+	offsets map[*partition][]int64
+	count   int
+}
+
+func (f *publishedLetters) add(messages []source.Message) error {
+	for i := range messages {
+		m := &messages[i]
+		p := f.audited[source.Partition{Topic: header(m, "sink_topic"), Name: header(m, "sink_partition")}]
+		offset, err := strconv.ParseInt(header(m, "sink_offset"), 10, 64)
+		if err == nil && p != nil && p.Start <= offset && offset < p.End && header(m, "sink_mapping") == f.mapping {
+			f.offsets[p] = append(f.offsets[p], offset)
+			f.count++
+		}
+	}
+
+	if f.count > mostPublished {
+		return fmt.Errorf("the range has more than %d, which is the limit; audit a shorter one", mostPublished)
+	}
+	return nil
+}
+
+func header(m *source.Message, name string) string {
+	for _, h := range m.Headers {
+		if string(h.Name) == name {
+			return string(h.Value)
+		}
+	}
+	return ""
+}
+
+// letterCursor goes through the dead letters of one partition, as its pages come.
+type letterCursor struct {
+	letters   *letters
+	partition *partition
+	// stored has the table's letters up to end that have not been passed, and published those of the topic.
+	stored, published []int64
+	end               int64
+}
+
+func (l *letters) cursor(p *partition) *letterCursor {
+	return &letterCursor{letters: l, partition: p, published: l.published[p], end: p.Start}
+}
+
+// mark notes in the partition's next page which of its offsets have a letter.
+func (c *letterCursor) mark(ctx context.Context, p *page) error {
+	c.published = markOffsets(p, c.published)
+	c.stored = markOffsets(p, c.stored)
+
+	for c.end < p.end {
+		next := census.Range{Partition: c.partition.Partition, Start: c.end, End: min(c.end+lookAhead, c.partition.End)}
+		stored, end, err := c.letters.servers.Letters(ctx, c.letters.table, c.letters.mapping, next)
+		if err != nil {
+			return err
+		}
+		c.stored, c.end = markOffsets(p, stored), end
+	}
+	return nil
+}
+
+// markOffsets returns the offsets that are behind the page.
+func markOffsets(p *page, offsets []int64) []int64 {
+	for len(offsets) > 0 && offsets[0] < p.end {
+		p.lettered.add(uint32(offsets[0] - p.start))
+		offsets = offsets[1:]
+	}
+	return offsets
+}

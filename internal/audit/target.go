@@ -1,0 +1,191 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"chsink/internal/census"
+	"chsink/internal/decode"
+	"chsink/internal/table"
+	"chsink/source"
+)
+
+// target is one table that is audited. The reader uses only its plan and its traits, which never change.
+type target struct {
+	census.Traits
+	name table.Name
+	plan *decode.Plan
+	// counter is nil if the table has not been created yet.
+	counter census.Table
+	// doubt, unless empty, says why the servers that are asked may lack acknowledged rows.
+	doubt string
+
+	// These are what the survey has found. unnamed counts the rows without a position.
+	topics  map[string]*topicExtent
+	unnamed int64
+	// reachesBack says that the range of some partition begins before its first row.
+	reachesBack bool
+
+	// mostRows is the most that one message has given it so far, and at least 1. hasTwins says that
+	// two rows of a message have had the same label.
+	mostRows int64
+	hasTwins bool
+}
+
+// topicExtent is what a table has of one topic.
+type topicExtent struct {
+	partitions map[string]*partitionExtent
+	// heap is the most rows that a partition has at offset 0, with none at offset 1.
+	heap int64
+}
+
+type partitionExtent struct {
+	census.Extent
+	// isOutgrown says that the table has offsets which the partition has not reached.
+	isOutgrown bool
+}
+
+func openTarget(ctx context.Context, servers census.Servers, plan *decode.Plan, isTruncated bool) (*target, error) {
+	t := &target{Traits: census.Traits{Index: -1}, name: plan.Table.Name, plan: plan, topics: map[string]*topicExtent{}, mostRows: 1}
+	if plan.Table.Missing {
+		return t, nil
+	}
+
+	var err error
+	if t.counter, err = servers.Open(ctx, plan); err != nil {
+		return nil, err
+	}
+	t.Traits = t.counter.Traits()
+	if isTruncated && t.Removal == "" {
+		t.Removal = "a truncation of the source may have removed the rows"
+	}
+	return t, nil
+}
+
+// isCounted reports whether the servers are asked for the table's rows.
+func (t *target) isCounted() bool { return t.counter != nil && t.Uncountable == "" }
+
+// survey looks at all that the tables have of the topics, also outside the range.
+func (a *audit) survey(ctx context.Context, topics []string, partitions []*partition, targets []*target) error {
+	for _, t := range targets {
+		if err := t.survey(ctx, topics, partitions); err != nil {
+			return err
+		}
+	}
+
+	// The ends are read after the rows, so no row of today's topic is beyond them.
+	hasRows := map[string]bool{}
+	for _, topic := range topics {
+		ends, err := a.Source.Locate(ctx, topic, source.Start{Latest: true})
+		if err != nil {
+			return fmt.Errorf("topic %s: %w", topic, err)
+		}
+		for _, t := range targets {
+			for _, end := range ends {
+				e := t.extentOf(end.Partition)
+				e.isOutgrown = e.Rows > 0 && e.Last >= int64(end.Position)
+				hasRows[topic] = hasRows[topic] || e.Rows > 0
+			}
+		}
+	}
+
+	for _, p := range partitions {
+		if p.hasNoGroup && hasRows[p.Partition.Topic] {
+			p.assumeConfirmed()
+			a.report.note("The group %s has no position in %s, yet there are rows, as after a backfill. So the whole range is taken to be due.",
+				a.Config.Group, p.Partition.Topic)
+		}
+	}
+	return nil
+}
+
+func (t *target) survey(ctx context.Context, topics []string, partitions []*partition) (err error) {
+	if !t.isCounted() {
+		return nil
+	}
+	if t.doubt, err = t.counter.CatchUp(ctx); err != nil {
+		return err
+	}
+
+	for _, topic := range topics {
+		t.topics[topic] = &topicExtent{partitions: map[string]*partitionExtent{}}
+	}
+	for _, p := range partitions {
+		t.topics[p.Partition.Topic].partitions[p.Partition.Name] = &partitionExtent{}
+	}
+	if err := t.counter.Survey(ctx, topics, t.addExtent); err != nil {
+		return err
+	}
+
+	for _, p := range partitions {
+		e, topic := t.extentOf(p.Partition), t.topics[p.Partition.Topic]
+		if e.FirstAboveZero != 1 {
+			topic.heap = max(topic.heap, e.AtZero)
+		}
+		beginsWithItsRow := p.Start == 0 && e.AtZero > 0 && e.FirstAboveZero == 1
+		t.reachesBack = t.reachesBack || p.Start < min(e.FirstAboveZero, p.End) && !beginsWithItsRow
+	}
+	return nil
+}
+
+// addExtent takes in one server's answer about one partition.
+func (t *target) addExtent(more census.Extent) {
+	t.unnamed += more.Unnamed
+
+	e := t.extentOf(&source.Partition{Topic: more.Topic, Name: more.Partition})
+	e.Rows += more.Rows
+	e.AtZero += more.AtZero
+	e.Last = max(e.Last, more.Last)
+	if e.FirstAboveZero == 0 || 0 < more.FirstAboveZero && more.FirstAboveZero < e.FirstAboveZero {
+		e.FirstAboveZero = more.FirstAboveZero
+	}
+}
+
+// extentOf returns an empty extent, which is not kept, for a partition that was not surveyed.
+func (t *target) extentOf(p *source.Partition) *partitionExtent {
+	if topic := t.topics[p.Topic]; topic != nil && topic.partitions[p.Name] != nil {
+		return topic.partitions[p.Name]
+	}
+	return &partitionExtent{}
+}
+
+// A row that is older than a position column has that column's default. The next methods look for
+// such rows, as their messages must not be repaired.
+
+// hasOlderRows reports whether some rows may be from a partition without saying so.
+func (t *target) hasOlderRows(p *source.Partition) bool {
+	return t.unnamed > 0 || t.hasHeapAtZero(p.Topic) || t.isHiddenInPartitionZero(p)
+}
+
+// hasHeapAtZero reports whether offset 0 has more rows than even a repeated message would.
+func (t *target) hasHeapAtZero(topic string) bool {
+	return t.topics[topic] != nil && t.topics[topic].heap > 2*t.mostRows
+}
+
+// isHiddenInPartitionZero reports whether partition 0 has enough spare rows to be those before a partition's first.
+func (t *target) isHiddenInPartitionZero(p *source.Partition) bool {
+	if !t.NumbersPartitions {
+		return false
+	}
+	zero := &source.Partition{Topic: p.Topic, Name: "0"}
+	e, first := t.extentOf(zero), t.firstOffset(zero)
+	if e.Rows == 0 {
+		return false
+	}
+
+	spare := e.Rows - (e.Last-first+1)*t.mostRows
+	absent := min(t.firstOffset(p), e.Last+1) - first
+	return absent > 0 && spare > 2*t.mostRows && 2*spare >= absent
+}
+
+// firstOffset is that of a partition's first row, or math.MaxInt64 if it has none.
+func (t *target) firstOffset(p *source.Partition) int64 {
+	switch e := t.extentOf(p); {
+	case e.AtZero > 0 && (e.FirstAboveZero == 1 || !t.hasHeapAtZero(p.Topic)):
+		return 0
+	case e.FirstAboveZero > 0:
+		return e.FirstAboveZero
+	}
+	return math.MaxInt64
+}

@@ -56,8 +56,26 @@ func (sh *countedShard) catchUp(ctx context.Context) (doubt string, err error) {
 		return sh.awaitReplicas(ctx, sh.asked)
 	case sh.isBalanced:
 		return "an address answers as several replicas, of which one may be behind; list them in addresses", nil
+	case !sh.areReplicasOfOneTable(ctx):
+		return "the shard's addresses are not replicas of one table, so the rows may be on another than was asked", nil
 	}
 	return sh.awaitReplicas(ctx, sh.shard.servers)
+}
+
+// areReplicasOfOneTable compares the paths in Keeper of the servers that answer.
+func (sh *countedShard) areReplicasOfOneTable(ctx context.Context) bool {
+	paths := map[string]bool{}
+	for _, s := range sh.shard.servers {
+		states, err := sh.readReplicas(ctx, s)
+		switch {
+		case err != nil:
+		case len(states) == 0:
+			paths["none in Keeper"] = true
+		default:
+			paths[states[0].tablePath] = true
+		}
+	}
+	return len(paths) <= 1
 }
 
 // awaitReplicas waits until one of the servers has caught up, and chooses that one.
@@ -90,11 +108,13 @@ func (sh *countedShard) awaitReplicas(ctx context.Context, servers []*server) (d
 
 // replicaState is a row of system.replicas.
 type replicaState struct {
-	path          string
-	isCutOff      bool
-	logEnd        uint64
-	logPointer    uint64
-	queuedInserts uint64
+	// tablePath is where Keeper has the table, and path where it has this replica.
+	tablePath, path string
+	// isCutOff says that it cannot learn of new parts.
+	isCutOff bool
+	// logEnd is the last entry of the table's log, and logPointer the first that the replica has not read.
+	logEnd, logPointer uint64
+	queuedInserts      uint64
 	// oldestInsert is the time of the oldest of those, and now that of the reading.
 	oldestInsert, now time.Time
 }
@@ -135,13 +155,13 @@ func (sh *countedShard) readReplicas(ctx context.Context, s *server) (states []r
 	if sh.cluster != "" {
 		from = fmt.Sprintf("clusterAllReplicas(%s, system.replicas)", table.Literal(sh.cluster))
 	}
-	sql := fmt.Sprintf(`SELECT replica_path, toBool(is_readonly OR is_session_expired OR zookeeper_exception != ''), toUInt64(log_max_index),
+	sql := fmt.Sprintf(`SELECT zookeeper_path, replica_path, toBool(is_readonly OR is_session_expired OR zookeeper_exception != ''), toUInt64(log_max_index),
 		toUInt64(log_pointer), toUInt64(inserts_in_queue), inserts_oldest_time, now() FROM %s WHERE database = %s AND table = %s
 		SETTINGS skip_unavailable_shards = 0`, from, table.Literal(sh.storage.Name.Database), table.Literal(sh.storage.Name.Table))
 
 	err = s.sql.query(ctx, sql, func(row driver.Rows) error {
 		var r replicaState
-		err := row.Scan(&r.path, &r.isCutOff, &r.logEnd, &r.logPointer, &r.queuedInserts, &r.oldestInsert, &r.now)
+		err := row.Scan(&r.tablePath, &r.path, &r.isCutOff, &r.logEnd, &r.logPointer, &r.queuedInserts, &r.oldestInsert, &r.now)
 		states = append(states, r)
 		return err
 	})

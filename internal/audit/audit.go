@@ -62,6 +62,8 @@ type audit struct {
 	report  *Report
 	// done counts the offsets that have been read.
 	done int64
+	// hasSent says that a repair has begun to write.
+	hasSent bool
 }
 
 // Run writes nothing unless the request asks for a repair.
@@ -80,7 +82,7 @@ func Run(ctx context.Context, m *Mapping, request Request) (*Report, error) {
 	case ctx.Err() != nil:
 		err = errors.New("the audit was interrupted")
 	}
-	if request.Repair {
+	if a.hasSent {
 		err = fmt.Errorf("%w\nWhat has been repaired stays; run the audit again to go on", err)
 	}
 	return nil, err

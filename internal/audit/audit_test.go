@@ -26,11 +26,11 @@ func messageOf(ids ...int) (value []byte, rows []row) {
 }
 
 // plainWorld has one row for each message. stored says how often the table has it.
-func plainWorld(start, end int64, stored func(offset int64) int) *world {
+func plainWorld(end int64, stored func(offset int64) int) *world {
 	value, rows := messageOf(2)
 	copies := slices.Repeat(rows, 9)
 
-	w := newWorld(1, start, end)
+	w := newWorld(1, 0, end)
 	w.message = func(int, int64) ([]byte, bool) { return value, true }
 	w.rows = func(_ int, offset int64) []row { return copies[:stored(offset)] }
 	return w
@@ -187,7 +187,7 @@ func TestRandomRemovalsAndDoublingsAreFoundExactly(t *testing.T) {
 func TestMemoryDoesNotGrowWithTheRange(t *testing.T) {
 	// Every bucket differs, and there are far more ranges than a report keeps.
 	peakFor := func(offsets int64) (peak uint64) {
-		w := plainWorld(0, offsets, func(offset int64) int { return min(int(offset%10), 1) })
+		w := plainWorld(offsets, func(offset int64) int { return min(int(offset%10), 1) })
 		w.memoryLimit = 8 << 20
 		w.progress = func(done, _ int64) {
 			if done%(7*census.BucketOffsets) == 0 {
@@ -237,7 +237,7 @@ func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
 		}
 	}
 
-	w := plainWorld(0, end, allBut(4000, 9000))
+	w := plainWorld(end, allBut(4000, 9000))
 	check(w, Totals{Rows: 4999, Missing: 5001}, "topic, partition 0: 4000 to 9000\n", "All 10000 offsets were judged")
 	w.confirmed = 8000
 	check(w, Totals{Rows: 4999, Missing: 4000, Unconfirmed: 1001}, "8000 to 9000\n", "NOT all were judged")
@@ -246,20 +246,20 @@ func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
 	w.traits.Uncountable = "it is Null"
 	check(w, Totals{Unjudged: end}, "it is Null\n  topic, partition 0: 0 to 9999\n")
 
-	w = plainWorld(0, end, allBut(0, 99))
+	w = plainWorld(end, allBut(0, 99))
 	w.deletedBefore = 5000
 	check(w, Totals{Rows: 5000, Unjudged: 5000}, whyDeleted)
 
-	w = plainWorld(0, end, allBut(end, end))
+	w = plainWorld(end, allBut(end, end))
 	value, _ := messageOf(2)
 	w.message = func(_ int, offset int64) ([]byte, bool) { return value, offset%2 == 0 }
 	check(w, Totals{Rows: 5000, Unjudged: 5000}, whyCompacted)
 
 	// Rows from before the position columns: without a topic, or all at offset 0.
-	w = plainWorld(0, end, func(offset int64) int { return allBut(0, 99)(offset) * allBut(500, 500)(offset) })
+	w = plainWorld(end, func(offset int64) int { return allBut(0, 99)(offset) * allBut(500, 500)(offset) })
 	w.unnamed = 100
 	check(w, Totals{Rows: 9899, Unjudged: 100, Missing: 1}, whyOlderRows, unlessOlderRows)
-	w = plainWorld(0, end, func(offset int64) int {
+	w = plainWorld(end, func(offset int64) int {
 		if offset == 0 {
 			return 9
 		}
@@ -268,7 +268,7 @@ func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
 	check(w, Totals{Rows: 9991, Unjudged: 9}, whyOlderRows)
 
 	// Or all in partition 0.
-	w = plainWorld(0, end, nil)
+	w = plainWorld(end, nil)
 	w.partitions, w.traits.NumbersPartitions = 2, true
 	w.rows = func(partition int, offset int64) []row {
 		if offset < 100 {

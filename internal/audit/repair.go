@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -253,8 +252,9 @@ func (r *repairer) send(ctx context.Context, isFirstTry bool) error {
 		Policy: policy, Tables: r.tables, DeadLetters: letters, Logger: a.Log,
 		Carrier: mirror.NewCarrier(stream), Truncator: mirror.NewTruncator(stream), Versions: mirror.NewVersionGuard(stream),
 	}
+	a.hasSent = true
 	if err := deliver.SendMissing(ctx, options, b.messages, keeps, nonce); err != nil {
-		return errors.Join(errors.New("the repair has failed"), err)
+		return fmt.Errorf("repairing: %w", err)
 	}
 
 	for _, o := range b.orders {

@@ -183,7 +183,8 @@ func (r *Range) join(next Range) {
 
 // note adds a sentence, unless the report has it already.
 func (r *Report) note(format string, args ...any) {
-	switch text := fmt.Sprintf(format, args...); {
+	text := fmt.Sprintf(format, args...)
+	switch {
 	case slices.Contains(r.Notes, text):
 	case len(r.Notes) < mostNotes:
 		r.Notes = append(r.Notes, text)

@@ -326,6 +326,23 @@ func TestAuditDoesNotTrustAReplicaThatMayBeBehind(t *testing.T) {
 	r.expectTotals(r.audit(0, r.configure(r.mapping(auditKeys)), "--repair"), audit.Totals{Unjudged: 3}, "a replica is read-only")
 }
 
+// testAudit runs each of the audit's queries on another version.
+func (v release) testAudit(t *testing.T, engine string) {
+	r := v.newRig(t)
+	r.create(1, "(id UInt32, at DateTime, n UInt8, "+auditColumns+") ENGINE = "+engine+" ORDER BY id TTL at + INTERVAL 1 DAY")
+	file := r.configure(r.mapping("columns: [" + auditRules + ", {name: n, meta: index}, {name: at, meta: timestamp}]"))
+	r.produce(1, 0, 10, func(id int) string { return "[" + plain(2*id) + "," + plain(2*id+1) + "]" })
+	r.broker.Produce(r.name, 0, "{")
+	r.loadAndStop(file, r.name)
+	if report := r.audit(0, file); !report.JudgedAll || report.Recounts != 0 {
+		t.Errorf("the checksums should agree: %+v", report)
+	}
+
+	r.db.Query("ALTER TABLE t DELETE WHERE id = 7 SETTINGS mutations_sync = 1")
+	r.expectTotals(r.audit(0, file, "--repair"), audit.Totals{Rows: 10, DeadLetters: 1, Repaired: 1})
+	r.expectOnce(20)
+}
+
 func TestAuditOnRocketMQ(t *testing.T) {
 	r := newRocketRig(t, 2, auditedIDs)
 	letters := r.name + "_letters"

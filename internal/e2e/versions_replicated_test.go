@@ -26,6 +26,7 @@ func testReplicated(t *testing.T) {
 	t.Run("old batch", v.testReplicatedOldBatch)
 	t.Run("quorum", v.testUnreachableQuorum)
 	t.Run("truncation", v.testReplicatedTruncation)
+	t.Run("audit", func(t *testing.T) { v.testAudit(t, replicatedEngine) })
 
 	t.Run("database creates tables", v.testReplicatedDatabaseCreatesTables)
 	t.Run("database replays dead letters", v.testReplicatedDatabaseReplaysDeadLetters)

@@ -52,6 +52,7 @@ func TestVersions(t *testing.T) {
 			t.Run("refused rows", v.testRefusedRows)
 			t.Run("view errors", v.testViewErrors)
 			t.Run("truncation", v.testTruncation)
+			t.Run("audit", func(t *testing.T) { v.testAudit(t, "MergeTree") })
 			if version == testserver.ReplicatingEngineVersion {
 				t.Run("replicated", testReplicated)
 			}

@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -315,15 +314,26 @@ func TestAuditOnShardsAndThroughADistributedTable(t *testing.T) {
 	}
 }
 
-func TestAuditDoesNotTrustAReplicaThatMayBeBehind(t *testing.T) {
+func TestAuditTakesNoPartialAnswerForMissingRows(t *testing.T) {
 	joinCluster(t)
-	r := newDeploymentRig(t, firstReplica)
-	r.db.Query("CREATE TABLE t " + strings.Replace(replicatedIDs, "id UInt32", "id UInt32, "+auditColumns, 1))
-	r.db.Query("CREATE TABLE other " + idTable)
-	r.produce(1, 0, 3, plain)
-	r.loadAndStop(r.configure("table: other, topic: "+r.name), r.name)
+	r := newAccountRig(t, account{
+		grants:  slices.Concat(insertGrants, createGrants, []string{"GRANT SELECT ON {db}.*", "GRANT SELECT ON system.replicas"}),
+		profile: "<max_block_size>100</max_block_size><max_rows_to_group_by>200</max_rows_to_group_by><group_by_overflow_mode>any</group_by_overflow_mode>",
+	})
+	r.db.Query("CREATE TABLE t " + auditedIDs + " SETTINGS index_granularity = 100")
+	r.db.Query("CREATE TABLE behind AS t ENGINE = " + replicatedEngine + " ORDER BY id")
+	file := r.configure(r.mapping(auditKeys))
+	r.produce(1, 0, 1000, plain)
+	r.loadAndStop(file, r.name)
+	r.expectTotals(r.audit(0, file), audit.Totals{Rows: 1000})
 
-	r.expectTotals(r.audit(0, r.configure(r.mapping(auditKeys)), "--repair"), audit.Totals{Unjudged: 3}, "a replica is read-only")
+	// The profile would have the server leave most offsets out of a recount.
+	r.db.Query("DELETE FROM t WHERE id = 5")
+	r.expectCommand(1, "", auditArguments(file, "--repair"), "Limit for rows to GROUP BY exceeded")
+	r.db.Expect("SELECT count() FROM t", "999")
+
+	behind := r.configure(auditKeys + "table: behind, topic: " + r.name)
+	r.expectTotals(r.audit(0, behind, "--repair"), audit.Totals{Unjudged: 1000}, "a replica is read-only")
 }
 
 // testAudit runs each of the audit's queries on another version.

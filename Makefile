@@ -12,6 +12,8 @@ ENGINES ?= 23.10,24.5,24.8,25.8,26.3,26.11
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 DIST ?= dist
+# The packages are tested only on Linux.
+PACKAGE_TOOLS = $(if $(filter Linux,$(shell uname)),packagers systemd)
 # The commit of the last release.
 RELEASE := d9ddef5
 LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
@@ -26,15 +28,21 @@ COLLECTOR_LINTED := ./cmd/oracle ./fuzz ./sample
 build: go
 	CGO_ENABLED=0 go build -trimpath -o bin/sink ./cmd/sink
 
+# An archive for each platform, and for Linux a .deb and an .rpm of the same binary.
 dist: go
-	@set -e; mkdir -p "$(DIST)"; for platform in $(PLATFORMS); do \
+	@.ci/install $(if $(filter linux/%,$(PLATFORMS)),packagers)
+	@set -e; mkdir -p "$(DIST)"; made=; for platform in $(PLATFORMS); do \
 		name=chsink-$(VERSION)-$$(echo $$platform | tr / -); dir="$(DIST)/$$name"; rm -rf "$$dir"; \
 		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} \
 			go build -trimpath -ldflags "-s -w -X chsink/internal/version.stamp=$(VERSION)" -o "$$dir/sink" ./cmd/sink; \
-		cp -R README.md configs deploy docs "$$dir"; \
-		tar -C "$(DIST)" -czf "$$dir.tar.gz" "$$name"; rm -r "$$dir"; \
+		cp -RL README.md configs deploy docs "$$dir"; \
+		tar -C "$(DIST)" -czf "$$dir.tar.gz" "$$name"; made="$$made $$name.tar.gz"; \
+		if [ $${platform%/*} = linux ]; then \
+			deploy/packages/build "$$dir/sink" "$(VERSION)" $${platform#*/} "$$dir"; made="$$made $$name.deb $$name.rpm"; \
+		fi; \
+		rm -r "$$dir"; \
 	done; \
-	cd "$(DIST)"; $$(command -v sha256sum || echo shasum -a 256) chsink-$(VERSION)-*.tar.gz > SHA256SUMS; cat SHA256SUMS
+	cd "$(DIST)"; $$(command -v sha256sum || echo shasum -a 256) $$made > SHA256SUMS; cat SHA256SUMS
 
 # "make demo KEEP=1" keeps it running.
 demo: go
@@ -42,7 +50,7 @@ demo: go
 	@CGO_ENABLED=0 go run ./internal/dev/demo $(if $(KEEP),-keep)
 
 test: go
-	@.ci/install clickhouse python brokers prometheus browser kerberos postgres $(if $(RACE),compiler)
+	@.ci/install clickhouse python brokers prometheus browser kerberos postgres helm $(PACKAGE_TOOLS) $(if $(RACE),compiler)
 	CHSINK_TEST_CHROMIUM="$$(.ci/install --browser)" go test $(RACE) -count=1 -p 2 -parallel 4 -timeout 25m ./...
 	CGO_ENABLED=0 go test -C $(COLLECTOR) -count=1 ./fuzz
 	go test -count=1 -v -run '^TestSimulation$$' ./pipeline -faults 10000

@@ -25,6 +25,11 @@ done`
 
 const aptCache = `if [ -d "$OFFERED/$2" ]; then echo "  Candidate: 1.0"; else echo "  Candidate: (none)"; fi`
 
+// micromamba logs its arguments, and puts a helm below the prefix that they name.
+const micromamba = `echo "micromamba $*"
+while [ "$1" != --prefix ]; do shift; done
+/bin/mkdir -p "$2/bin" && /bin/cp "$BIN/micromamba" "$2/bin/helm"`
+
 // equipped is a Debian machine that has every tool, as root sees it.
 func equipped() programs {
 	return programs{
@@ -32,6 +37,7 @@ func equipped() programs {
 		"cc": works, "npm": works, "java": works, "javac": works, "mvn": works, "prometheus": works, "promtool": works,
 		"chromium": works, "krb5kdc": works, "kdb5_util": works, "kadmin.local": works, "python3": works,
 		"pg_config": `echo "$BIN"`, "initdb": works, "mariadbd": works, "mariadb-install-db": works, "mariadb": works,
+		"dpkg-deb": works, "rpmbuild": works, "rpm": works, "systemd-analyze": works, "helm": works,
 	}
 }
 
@@ -55,7 +61,7 @@ func install(t *testing.T, present programs, offered map[string]programs, args .
 	}
 
 	cmd := exec.CommandContext(t.Context(), "../../../.ci/install", args...)
-	cmd.Env = []string{"PATH=" + bin, "BIN=" + bin, "OFFERED=" + packages}
+	cmd.Env = []string{"PATH=" + bin, "BIN=" + bin, "OFFERED=" + packages, "CHSINK_CACHE=" + t.TempDir()}
 	out, err := cmd.CombinedOutput()
 	if _, exited := errors.AsType[*exec.ExitError](err); !exited {
 		testenv.Check(t, err)
@@ -71,6 +77,7 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 		"prometheus": {"prometheus": works}, "promtool": {"promtool": works}, "chromium": {"chromium": works},
 		"python3-pip": {"python3": works}, "postgresql": {"pg_config": `echo "$BIN"`, "initdb": works},
 		"mariadb-server-core": {"mariadbd": works, "mariadb-install-db": works}, "mariadb-client-core": {"mariadb": works},
+		"rpm": {"rpm": works, "rpmbuild": works}, "systemd": {"systemd-analyze": works},
 	}
 
 	for name, c := range map[string]struct {
@@ -95,6 +102,13 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 			changes: programs{"pg_config": "", "initdb": "", "mariadbd": "", "mariadb-install-db": "", "mariadb": ""}, offered: debian,
 			want: []string{installs + "postgresql mariadb-server-core mariadb-client-core\n"},
 		},
+		"nothing for the packages or the chart": {
+			changes: programs{"rpm": "", "rpmbuild": "", "systemd-analyze": "", "helm": "", "micromamba": micromamba}, offered: debian,
+			want: []string{"--override-channels --channel conda-forge kubernetes-helm\n", installs + "rpm systemd\n"},
+		},
+		"Helm beside micromamba": {changes: programs{"micromamba": micromamba}},
+		"no micromamba":          {changes: programs{"helm": "", "apt-get": fails}, exitCode: 1, want: []string{"These are missing:\n  Helm,", "Install them"}},
+		"micromamba fails":       {changes: programs{"helm": "", "micromamba": fails}, exitCode: 1, want: []string{"These are missing:\n  Helm,"}},
 		"only a later JDK is offered": {
 			changes: programs{"javac": ""}, offered: map[string]programs{"openjdk-21-jdk-headless": jdk},
 			want: []string{installs + "openjdk-21-jdk-headless\n"},
@@ -128,7 +142,8 @@ func TestInstallGetsOrNamesWhatIsMissing(t *testing.T) {
 			present := equipped()
 			maps.Copy(present, c.changes)
 
-			out, exitCode := install(t, present, c.offered, "clickhouse", "python", "brokers", "prometheus", "browser", "kerberos", "postgres", "mariadb", "compiler")
+			out, exitCode := install(t, present, c.offered,
+				"clickhouse", "python", "brokers", "prometheus", "browser", "kerberos", "postgres", "mariadb", "compiler", "packagers", "systemd", "helm")
 			if exitCode != c.exitCode || len(c.want) == 0 && out != "" {
 				t.Errorf("it exited with %d, want %d:\n%s", exitCode, c.exitCode, out)
 			}

@@ -74,3 +74,80 @@ tests:
           - {labels: '{alertname="SinkStalled", mapping="lost_group"}', value: 1}
           - {labels: '{alertname="SinkLagUnknown", mapping="comes_and_goes"}', value: 1}
           - {labels: '{alertname="SinkLagUnknown", mapping="paused"}', value: 1}
+  - name: growing lag is put down to rate_limit only where that holds the reading back most of the time
+    interval: 1m
+    input_series:
+      - {series: 'sink_lag_messages{mapping="limited"}', values: 0+1000x30}
+      - {series: 'sink_lag_seconds{mapping="limited"}', values: 0+30x30}
+      - {series: 'sink_rate_limited{mapping="limited"}', values: 0x20 1x10}
+      - {series: 'sink_lag_messages{mapping="slow"}', values: 0+1000x30}
+      - {series: 'sink_lag_seconds{mapping="slow"}', values: 0+30x30}
+      - {series: 'sink_rate_limited{mapping="slow"}', values: 0x28 1 1}
+      - {series: 'sink_lag_messages{mapping="catching_up"}', values: 90000-1000x30}
+      - {series: 'sink_lag_seconds{mapping="catching_up"}', values: 900x30}
+      - {series: 'sink_rate_limited{mapping="catching_up"}', values: 1x30}
+    alert_rule_test:
+      - alertname: SinkLagGrowing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {mapping: limited, severity: warning}
+            exp_annotations:
+              summary: limited is over a minute behind, and falling further, because its rate_limit holds it back
+              runbook_url: docs/troubleshooting.md#lag-is-growing
+          - exp_labels: {mapping: slow, severity: warning}
+            exp_annotations:
+              summary: slow is over a minute behind, and falling further
+              runbook_url: docs/troubleshooting.md#lag-is-growing
+  - name: the share of dead letters is of the messages that should be stored, and a handful is no share
+    interval: 1m
+    input_series:
+      - {series: 'sink_messages_total{mapping="a_tenth"}', values: 0+1000x30}
+      - {series: 'sink_filtered_messages_total{mapping="a_tenth"}', values: 0x30}
+      - {series: 'sink_tombstones_total{mapping="a_tenth"}', values: 0x30}
+      - {series: 'sink_dead_letters_total{mapping="a_tenth"}', values: 0+100x30}
+      - {series: 'sink_messages_total{mapping="a_hundredth"}', values: 0+1000x30}
+      - {series: 'sink_filtered_messages_total{mapping="a_hundredth"}', values: 0x30}
+      - {series: 'sink_tombstones_total{mapping="a_hundredth"}', values: 0x30}
+      - {series: 'sink_dead_letters_total{mapping="a_hundredth"}', values: 0+10x30}
+      - {series: 'sink_messages_total{mapping="all_that_pass"}', values: 0+1000x30}
+      - {series: 'sink_filtered_messages_total{mapping="all_that_pass"}', values: 0+500x30}
+      - {series: 'sink_tombstones_total{mapping="all_that_pass"}', values: 0+490x30}
+      - {series: 'sink_dead_letters_total{mapping="all_that_pass"}', values: 0+10x30}
+      - {series: 'sink_messages_total{mapping="a_handful"}', values: 0x19 3x10}
+      - {series: 'sink_filtered_messages_total{mapping="a_handful"}', values: 0x30}
+      - {series: 'sink_tombstones_total{mapping="a_handful"}', values: 0x30}
+      - {series: 'sink_dead_letters_total{mapping="a_handful"}', values: 0x19 3x10}
+    promql_expr_test:
+      - expr: count by (mapping) (ALERTS{alertname="SinkManyDeadLetters", alertstate="firing"})
+        eval_time: 27m
+        exp_samples:
+          - {labels: '{mapping="a_tenth"}', value: 1}
+          - {labels: '{mapping="all_that_pass"}', value: 1}
+  - name: empty tables and columns, repairs, and a deployment that is gone
+    interval: 1m
+    input_series:
+      - {series: 'sink_filtered_messages_total{mapping="takes_none"}', values: 0+100x70}
+      - {series: 'sink_tombstones_total{mapping="takes_none"}', values: 0x70}
+      - {series: 'sink_rows_total{mapping="takes_none"}', values: 0x70}
+      - {series: 'sink_filtered_messages_total{mapping="takes_few"}', values: 0+100x70}
+      - {series: 'sink_tombstones_total{mapping="takes_few"}', values: 0x70}
+      - {series: 'sink_rows_total{mapping="takes_few"}', values: 0+1x70}
+      # Instance b fills the column coupon, and c has no partition.
+      - {series: 'sink_rows_total{mapping="orders", instance="a"}', values: 1+1x70}
+      - {series: 'sink_rows_total{mapping="orders", instance="b"}', values: 1+1x70}
+      - {series: 'sink_rows_total{mapping="orders", instance="c"}', values: 0x70}
+      - {series: 'sink_unfilled_column{mapping="orders", instance="a", table="t", column="city"}', values: 1x70}
+      - {series: 'sink_unfilled_column{mapping="orders", instance="b", table="t", column="city"}', values: 1x70}
+      - {series: 'sink_unfilled_column{mapping="orders", instance="a", table="t", column="coupon"}', values: 1x70}
+      - {series: 'sink_repaired_messages_total{mapping="orders"}', values: 0x40 500x29}
+      - {series: 'sink_build_info{job="gone", instance="a"}', values: 1x40 stale}
+      - {series: 'sink_build_info{job="upgraded", instance="a", version="1"}', values: 1x40 stale}
+      - {series: 'sink_build_info{job="upgraded", instance="b", version="2"}', values: _x43 1x27}
+    promql_expr_test:
+      - expr: count by (alertname, job, mapping, column) (count_over_time(ALERTS{alertstate="firing"}[2h]))
+        eval_time: 70m
+        exp_samples:
+          - {labels: '{alertname="SinkNoRows", mapping="takes_none"}', value: 1}
+          - {labels: '{alertname="SinkUnfilledColumn", mapping="orders", column="city"}', value: 1}
+          - {labels: '{alertname="SinkRepaired", mapping="orders"}', value: 1}
+          - {labels: '{alertname="SinkAbsent", job="gone"}', value: 1}

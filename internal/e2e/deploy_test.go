@@ -16,11 +16,14 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"go.yaml.in/yaml/v3"
 
+	"chsink/internal/admin"
 	"chsink/internal/config"
 	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
+	"chsink/internal/status"
 	"chsink/source"
 	"chsink/source/kafka"
 )
@@ -49,20 +52,22 @@ func TestDashboardAndAlertsOnPrometheus(t *testing.T) {
 		t.Error("an alert has no runbook")
 	}
 
-	r.create(1, idTable)
-	r.load(1, plain)
+	// Some series exist only while a column stays empty, or a field is unknown.
+	r.create(1, textTable)
+	r.load(1, func(id int) string { return fmt.Sprintf(`{"id":%d,"extra":1}`, id) })
 	sink := r.start("")
 	sink.awaitRunning() // before that there is no lag to show
+	sink.await("an unfilled column", func(m status.Mapping) bool { return m.UnfilledCount > 0 })
 	for _, name := range regexp.MustCompile(`sink_\w+`).FindAllString(alerts, -1) {
 		r.expectText(sink.metrics(), "# TYPE "+name+" ")
 	}
 	address, err := testserver.FreeAddress()
 	testenv.Check(t, err)
 	settings := r.write("prometheus.yml", fmt.Sprintf("scrape_configs: [{job_name: sink, scrape_interval: 1s, static_configs: [{targets: [%q]}]}]", sink.HTTP))
-	prometheus, err := testserver.StartProcess(exec.Command("prometheus", "--config.file", settings, "--storage.tsdb.path", filepath.Join(r.dir, "data"),
+	server, err := testserver.StartProcess(exec.Command("prometheus", "--config.file", settings, "--storage.tsdb.path", filepath.Join(r.dir, "data"),
 		"--web.listen-address", address), filepath.Join(r.dir, "prometheus.log"))
 	testenv.Check(t, err)
-	defer prometheus.Stop(syscall.SIGKILL)
+	defer server.Stop(syscall.SIGKILL)
 
 	var dashboard struct {
 		Panels     []struct{ Targets []struct{ Expr string } }
@@ -97,6 +102,40 @@ func TestDashboardAndAlertsOnPrometheus(t *testing.T) {
 			saw := fmt.Sprintf("%v %s %s", err, answer.Error, answer.Data.Result)
 			return len(answer.Data.Result) > 0 && !strings.Contains(saw, "NaN"), saw
 		})
+	}
+}
+
+func TestEveryMetricIsOnAPanelAndInTheManual(t *testing.T) {
+	r := &rig{T: t}
+	var dashboard struct {
+		Panels []struct{ Targets []struct{ Expr string } }
+	}
+	testenv.Check(t, json.Unmarshal([]byte(r.read("../../deploy/grafana/sink.json")), &dashboard))
+	queries, manual := fmt.Sprint(dashboard.Panels), r.read("../../docs/monitoring.md")
+
+	descriptions := make(chan *prometheus.Desc)
+	go func() {
+		defer close(descriptions)
+		admin.NewMetrics().Collector(nil).Describe(descriptions)
+	}()
+	count := 0
+	for description := range descriptions {
+		count++
+		name := regexp.MustCompile(`sink_\w+`).FindString(description.String())
+		isIn := regexp.MustCompile(name + `(_bucket|_sum)?\b`).MatchString
+		if !isIn(queries) {
+			t.Errorf("%s is on no panel of deploy/grafana/sink.json", name)
+		}
+		if !isIn(manual) {
+			t.Errorf("%s is not in docs/monitoring.md", name)
+		}
+	}
+	if count < 20 {
+		t.Errorf("only %d metrics", count)
+	}
+
+	for _, alert := range regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(r.read("../../deploy/prometheus/alerts.yml"), -1) {
+		r.expectText(manual, "`"+alert[1]+"`")
 	}
 }
 
@@ -142,6 +181,9 @@ func TestArchiveAndImageBuildsRunOutsideTheCheckout(t *testing.T) {
 	r := newRig(t)
 	platform, name := runtime.GOOS+"/"+runtime.GOARCH, "chsink-v0-test-"+runtime.GOOS+"-"+runtime.GOARCH
 	r.shell(fmt.Sprintf("make dist VERSION=v0-test PLATFORMS=%s DIST=%s; cd %[2]s; $(command -v sha256sum || echo shasum -a 256) -c SHA256SUMS; tar xzf %[3]s.tar.gz", platform, r.dir, name))
+	if runtime.GOOS == "linux" {
+		r.expectText(r.read(filepath.Join(r.dir, "SHA256SUMS")), name+".tar.gz\n", name+".deb\n", name+".rpm\n")
+	}
 	dockerfile := r.read("../../Dockerfile")
 	r.shell(regexp.MustCompile(`RUN (.*go build .*)`).FindStringSubmatch(dockerfile)[1],
 		"OUT="+filepath.Join(r.dir, "image"), "VERSION=v0-test", "TARGETOS="+runtime.GOOS, "TARGETARCH="+runtime.GOARCH)

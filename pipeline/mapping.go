@@ -80,6 +80,7 @@ func newMapping(sh *shared, s *setup, c *config.Mapping, g *group, metricName st
 func checkCapabilities(c *config.Mapping, g *group, hasHandler bool) error {
 	_, canPublish := g.source.(source.Publisher)
 	_, canRecord := g.source.(source.Recorder)
+	_, canReread := g.source.(source.Rereader)
 	needsFormat := c.Filter != "" || len(c.Routes) > 0 || c.Envelope != "" || c.Schema.Create || c.Schema.AddColumns || c.UnknownFields != "" ||
 		c.Schema.Widens() || len(c.Unnest) > 0 || len(c.Exclude) > 0
 
@@ -88,6 +89,8 @@ func checkCapabilities(c *config.Mapping, g *group, hasHandler bool) error {
 		return fmt.Errorf("a source of type %s cannot send dead letters to a topic; use a table", g.config.Type)
 	case c.Delivery == config.ExactlyOnce && !canRecord:
 		return fmt.Errorf("a source of type %s cannot deliver exactly once; use at_least_once", g.config.Type)
+	case c.KeepsPositions() && !canReread:
+		return fmt.Errorf("a source of type %s cannot read a message again for a replay; use dead_letters.keep: message", g.config.Type)
 	case c.TopicPattern != "" && !g.topics.canChange():
 		return fmt.Errorf("a source of type %s cannot list its topics; name them", g.config.Type)
 	case hasHandler && needsFormat:

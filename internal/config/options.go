@@ -24,7 +24,7 @@ func (m *Mapping) TranscodeOptions() transcode.Options {
 		LengthDelimited: m.Framing != "", Signal: m.Signal, Connect: m.Envelope == ConnectEnvelope,
 		Unnest: m.Unnest, Exclude: m.Exclude, Strict: m.Strict, FarTimes: m.FarTimes,
 		Filter: m.Filter, Columns: m.Columns, Unknown: m.UnknownFields, ShardBy: m.ShardBy, MaxMessageBytes: int(m.MaxMessageBytes),
-		MaxRowBytes: int(m.maxRowBytes), TableForEachTopic: m.TableFromTopic != "",
+		MaxRowBytes: int(m.maxRowBytes), TableForEachTopic: m.TableFromTopic != "", HidePanics: m.KeepsPositions(),
 		Growth: transcode.Growth{
 			Create: m.Schema.Create, AddColumns: m.Schema.AddColumns, MaxColumns: m.Schema.MaxColumns, HasOrder: len(m.Schema.OrderBy) > 0,
 			Widen: m.Schema.Widens(), Positions: m.Schema.Positions,

@@ -39,6 +39,7 @@ func (s section) completeConnection(shared *Source) source.Config {
 // completeTopic has the driver read and check its keys of a mapping.
 func (s section) completeTopic(m *Mapping) {
 	s.checkCapabilities(m)
+	s.checkKeep(m)
 	s.refuseOthersKeys(reflect.TypeFor[Mapping]())
 	if s.driver.TopicOptions == nil {
 		return

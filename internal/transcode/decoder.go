@@ -288,6 +288,9 @@ func (d *Decoder) readSafely(m *source.Message) (err error) {
 // explainPanic words the reason of the dead letter, and logs the stack of the first.
 func (d *Decoder) explainPanic(m *source.Message, cause string) error {
 	options := &d.plans.transcoder.options
+	if options.HidePanics {
+		cause = "its value is left out, as it may quote the message"
+	}
 	err := fmt.Errorf("the handler panicked: %s", cause)
 	if options.Handler == nil {
 		err = fmt.Errorf("sink's own %s decoder panicked, which is a bug in sink; its log has the stack: %s", options.Format, cause)

@@ -60,6 +60,8 @@ type Options struct {
 	Growth      Growth
 
 	Log *slog.Logger
+	// HidePanics keeps the value of a panic out of the log, as it may quote the message.
+	HidePanics bool
 }
 
 // Route sends the records for which When holds to another table.

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"chsink/internal/column"
-	"chsink/internal/spelling"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -52,7 +51,7 @@ func (t tree) clean(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {
 	case typ.Kind() == reflect.Map:
 		t.add(path, "must hold named entries, like %s", t.drivers.exampleSource())
 	default:
-		t.add(path, "must hold keys and values; valid here: %s", strings.Join(t.drivers.validKeys(typ), ", "))
+		t.add(path, "%s", t.drivers.adviseOnSection(typ))
 	}
 	return nil
 }
@@ -87,14 +86,24 @@ func textNode(text string) *yaml.Node {
 }
 
 func (t tree) scalar(text string, typ reflect.Type, path string) *yaml.Node {
-	text, err := expand(text, os.LookupEnv)
-	if err != nil {
-		t.add(path, "%s", strings.ReplaceAll(err.Error(), "\n", "; "))
+	text, unset := expand(text, os.LookupEnv)
+	if len(unset) > 0 {
+		t.refuseUnset(path, unset)
+		return nil
 	}
-	if err != nil || !t.converts(text, typ, path) {
+	if !t.converts(text, typ, path) {
 		return nil
 	}
 	return textNode(text)
+}
+
+func (t tree) refuseUnset(path string, variables []string) {
+	var mistakes []string
+	for _, name := range variables {
+		mistakes = append(mistakes, fmt.Sprintf("the variable %s is not set; export it, or write ${%[1]s:-a default}", name))
+		t.standIns[name+"="+anyText] = true
+	}
+	t.add(path, "%s", strings.Join(mistakes, "; "))
 }
 
 func (t tree) list(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {
@@ -176,7 +185,7 @@ func (t tree) typeOf(typ reflect.Type, key, path string) reflect.Type {
 		t.add(short, "needs a space after its colon")
 		return nil
 	}
-	t.add(path, "unknown key; %s", spelling.Suggest(key, t.drivers.validKeys(typ)))
+	t.add(path, "unknown key; %s", t.drivers.adviseOnKey(typ, key))
 	return nil
 }
 

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"chsink/internal/dev/testenv"
 )
 
@@ -40,6 +42,21 @@ func TestManualHandoverFromABusyKafkaEngine(t *testing.T) {
 	r.db.Await("SELECT count() > 0 FROM t", "1")
 
 	r.db.Query("DETACH TABLE queue PERMANENTLY")
+	r.evictMembers()
 	r.start(exact).awaitProgress()
 	r.expectOnce(stop())
+}
+
+// evictMembers empties the rig's group, which spares the wait for their sessions to time out.
+func (r *rig) evictMembers() {
+	groups, err := r.broker.Admin.DescribeGroups(r.Context(), r.name)
+	testenv.Check(r, err)
+
+	request := kmsg.NewPtrLeaveGroupRequest()
+	request.Group = r.name
+	for _, member := range groups[r.name].Members {
+		request.Members = append(request.Members, kmsg.LeaveGroupRequestMember{MemberID: member.MemberID})
+	}
+	_, err = request.RequestWith(r.Context(), r.broker.Client)
+	testenv.Check(r, err)
 }

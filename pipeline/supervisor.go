@@ -53,16 +53,16 @@ func (s *supervisor) adopt(next *setup) {
 	s.setup.Store(next)
 }
 
-func (s *supervisor) warnOfMemory() {
-	if shortage := s.current().memoryShortage(); shortage != "" {
-		s.shared.log.Warn(shortage)
+func (s *supervisor) logWarnings() {
+	for _, warning := range s.current().warnings() {
+		s.shared.log.Warn(warning)
 	}
 }
 
 // run returns when the reading has ended and all groups are drained. It calls fail if a source
 // of the first setup stops by itself.
 func (s *supervisor) run(life lifetime, hangups <-chan os.Signal, fail func(error)) {
-	s.warnOfMemory()
+	s.logWarnings()
 	first := s.current()
 	for _, g := range first.groups {
 		g.start(life, first.mappingsOf(g), fail)
@@ -118,7 +118,7 @@ func (s *supervisor) loadAndApply(life lifetime) error {
 		return err
 	}
 	s.shared.log.Info("reloaded the configuration", "mappings", len(cfg.Mappings), "new_or_changed", fresh)
-	s.warnOfMemory()
+	s.logWarnings()
 	return nil
 }
 

@@ -201,7 +201,7 @@ func TestStatusPageWorksBelowAPrefix(t *testing.T) {
 		get(address.String())
 		fetched = append(fetched, address.Path)
 	}
-	for _, want := range []string{"/sink/page.css", "/sink/page.js", "/sink/api/status", "/sink/api/dead-letters"} {
+	for _, want := range []string{"/sink/page.css", "/sink/page.js", "/sink/api/instances"} {
 		if !slices.Contains(fetched, want) {
 			t.Errorf("the page asks for %v, but not for %s", fetched, want)
 		}

@@ -25,6 +25,19 @@ func (c controls) Status() status.Status { return c.pipeline.Status() }
 
 func (c controls) Token() string { return c.pipeline.supervisor.current().token() }
 
+func (c controls) Peers() []string { return c.pipeline.supervisor.current().config.HTTP.Peers }
+
+func (c controls) ServesProfiles() bool { return c.pipeline.supervisor.current().config.HTTP.Pprof }
+
+func (c controls) Tables(name string) (status.Tables, error) {
+	current := c.pipeline.supervisor.current()
+	m, err := current.mapping(name)
+	if err != nil {
+		return status.Tables{}, err
+	}
+	return status.ListTables(tablesOf(m, surveySources(current))), nil
+}
+
 func (c controls) DeadLetters(name string) ([]status.DeadLetter, error) {
 	m, err := c.mapping(name)
 	if err != nil {

@@ -22,8 +22,9 @@ const (
 type history struct {
 	metrics    *admin.Metrics
 	metricName string
-	// gaps has a lock of its own.
-	gaps gapRecord
+	// gaps and refusals have locks of their own.
+	gaps     gapRecord
+	refusals refusalRecord
 
 	mu    sync.Mutex
 	trend trend

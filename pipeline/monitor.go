@@ -55,6 +55,7 @@ func sample(mappings []*mapping, sources survey) {
 		gap, messages := sources.gapOf(m), m.workers.counts().Messages
 		m.history.gaps.sample(gapSample{gap: gap, messages: messages, lag: lag, paused: m.pause.Active(), patience: flow.Patience(m.config.Batch.Interval)})
 		m.history.sample(messages, lag, gap != nil)
+		m.history.refusals.sample(all)
 	}
 
 	for _, m := range mappings {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"chsink/internal/flow"
 	"chsink/internal/status"
@@ -12,11 +13,8 @@ import (
 	"chsink/source"
 )
 
-// mostPartitions is how many the status lists for a mapping: those with unknown lag, and then those furthest behind.
-const mostPartitions = 500
-
 // The parts of a pipeline's status. Their JSON form is the answer of /api/status, and
-// docs/operations.md says what each field means.
+// docs/status-page.md says what each field means.
 type (
 	// Status describes a pipeline at one moment.
 	Status = status.Status
@@ -44,6 +42,7 @@ func (p *Pipeline) Status() Status {
 	sources := surveySources(s)
 	current := Status{
 		Version: version.String(), Started: p.started.UTC(), Ready: true, MemoryLimit: int(s.config.MemoryLimit), Reloads: *p.supervisor.reloads.Load(),
+		UptimeSeconds: time.Since(p.started).Round(time.Millisecond).Seconds(),
 	}
 
 	for _, g := range s.groups {
@@ -56,8 +55,13 @@ func (p *Pipeline) Status() Status {
 			current.Reloads.SourceStopped = true
 		}
 	}
+
+	replay := p.replays.latest()
 	for _, m := range s.mappings {
 		own := statusOf(m, sources)
+		own.Replaying = replay.Running && replay.Mapping == own.Name
+		own.MatchedTopics = matchedTopicsOf(m, sources)
+		own.TableNames = tableNamesOf(m)
 		own.Partitions = partitionsOf(m, sources)
 		own.Add(coverageOf(m))
 		current.Mappings = append(current.Mappings, own)
@@ -113,21 +117,21 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 	}
 	reported := sources.conditions[m.group]
 
-	// A gap that has lasted explains a worker's stall better than the worker's own guess.
 	gap := sources.gapOf(m)
-	patience := flow.Patience(c.Batch.Interval)
-	var lasting error
-	if gap != nil && !m.pause.Active() && m.history.gaps.length() > patience {
+	lasting := lastingGap(m, gap)
+	if lasting != nil {
 		gap.state = status.Stalled
-		lasting = errors.New(gap.reason)
 	}
 
 	all, ended := m.workers.list()
 	s.Counts = ended
 	var troubled []status.TroubledTable
 	for _, worker := range all {
-		own := worker.Status(flow.Reading{Lags: sources.lags[worker], Err: cmp.Or(reported.err, reported.byWorker[worker], lasting)})
+		own := statusOfWorker(m, worker, sources, lasting)
 		s.Add(own)
+		if c.TableFromTopic != "" && own.Refusing && len(s.RefusingTables) < status.MostTroubled {
+			s.RefusingTables = append(s.RefusingTables, worker.Table().String())
+		}
 		if c.TableFromTopic != "" && hasOwnTrouble(own, reported.err, lasting) {
 			troubled = append(troubled, status.TroubledTable{
 				Table: worker.Table().String(), State: own.State, Cause: own.Cause, Reason: own.Reason, Quotes: own.Quotes, LagMessages: own.LagMessages,
@@ -135,9 +139,14 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 		}
 	}
 	s.SetTroubled(troubled)
+	if c.TableFromTopic != "" {
+		s.TableCount = len(all)
+	}
+
 	if gap != nil {
 		s.Add(status.Mapping{State: gap.state, Stalled: lasting != nil, Cause: status.CauseSource, Reason: gap.reason, LagUnknown: true})
 	}
+	patience := flow.Patience(c.Batch.Interval)
 	if reason := m.history.gaps.recurring(patience); reason != "" && s.State == status.Running && !m.pause.Active() {
 		reason = "reading keeps being interrupted before anything is confirmed; the last time: " + reason
 		s.Add(status.Mapping{State: status.Stalled, Stalled: true, Cause: status.CauseSource, Reason: reason})
@@ -146,12 +155,31 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 
 	// While a paused mapping still has batches to write, what holds those up matters more.
 	s.PausedByCommand = m.pause.ByCommand.Load()
-	if m.pause.ByConfiguration {
+	s.PausedByConfiguration = m.pause.ByConfiguration
+	if s.PausedByConfiguration {
 		s.State, s.Cause, s.Reason = status.Paused, status.CauseOperator, "the configuration says paused: true"
 	} else if s.PausedByCommand && s.BacklogBytes == 0 {
 		s.State, s.Cause, s.Reason = status.Paused, status.CauseOperator, "sink pause has stopped it, until sink resume or a restart"
 	}
 	return s
+}
+
+// lastingGap returns a gap as an error once it has lasted, and otherwise nil. Such a gap explains
+// a worker's stall better than the worker's own guess.
+func lastingGap(m *mapping, gap *gap) error {
+	if gap == nil || m.pause.Active() || m.history.gaps.length() <= flow.Patience(m.config.Batch.Interval) {
+		return nil
+	}
+	return errors.New(gap.reason)
+}
+
+// statusOfWorker takes the result of lastingGap.
+func statusOfWorker(m *mapping, worker *flow.Worker, sources survey, lasting error) status.Mapping {
+	reported := sources.conditions[m.group]
+	own := worker.Status(flow.Reading{Lags: sources.lags[worker], Err: cmp.Or(reported.err, reported.byWorker[worker], lasting)})
+	own.Held = worker.IsHeld()
+	own.Refusing = m.history.refusals.isRefusing(worker)
+	return own
 }
 
 // hasOwnTrouble reports whether a worker is held up by something other than the operator's pause
@@ -174,19 +202,63 @@ func partitionsOf(m *mapping, sources survey) []status.Partition {
 			})
 		}
 	}
+	return status.ListPartitions(partitions)
+}
 
-	if len(partitions) > mostPartitions {
-		slices.SortFunc(partitions, func(a, b status.Partition) int {
-			if a.LagUnknown != b.LagUnknown {
-				if a.LagUnknown {
-					return -1
-				}
-				return 1
-			}
-			return cmp.Or(cmp.Compare(b.LagMessages, a.LagMessages), a.Compare(b))
-		})
-		partitions = partitions[:mostPartitions]
+// matchedTopicsOf is nil unless the mapping has a pattern.
+func matchedTopicsOf(m *mapping, sources survey) []string {
+	if m.config.TopicPattern == "" {
+		return nil
 	}
-	slices.SortFunc(partitions, status.Partition.Compare)
-	return partitions
+	var topics []string
+	for topic, r := range sources.conditions[m.group].readers {
+		if r.mapping == m {
+			topics = append(topics, topic)
+		}
+	}
+	return firstNames(topics)
+}
+
+// tableNamesOf lists the tables of table_from_topic and of the routes.
+func tableNamesOf(m *mapping) []string {
+	var names []string
+	for _, route := range m.config.Routes {
+		names = append(names, route.Database+"."+route.Table)
+	}
+	if m.config.TableFromTopic != "" {
+		all, _ := m.workers.list()
+		for _, worker := range all {
+			names = append(names, worker.Table().String())
+		}
+	}
+	return firstNames(names)
+}
+
+func firstNames(names []string) []string {
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), status.MostNames)]
+}
+
+// tablesOf describes each table of a mapping with table_from_topic. Any other mapping has none.
+func tablesOf(m *mapping, sources survey) []status.Table {
+	if m.config.TableFromTopic == "" {
+		return nil
+	}
+	gap := sources.gapOf(m)
+	lasting := lastingGap(m, gap)
+
+	var tables []status.Table
+	all, _ := m.workers.list()
+	for _, worker := range all {
+		own := statusOfWorker(m, worker, sources, lasting)
+		if m.pause.Active() && own.BacklogBytes == 0 {
+			own.State, own.Cause, own.Reason = status.Paused, status.CauseOperator, ""
+		}
+		tables = append(tables, status.Table{
+			Table: worker.Table().String(), State: own.State, Cause: own.Cause, Reason: own.Reason, Quotes: own.Quotes, Refusing: own.Refusing,
+			Messages: own.Messages, Rows: own.Rows, DeadLetters: own.DeadLetters, LagMessages: own.LagMessages, LagUnknown: gap != nil,
+		})
+	}
+	return tables
 }

@@ -72,6 +72,9 @@ func newStatusCommand() *cobra.Command {
 			if hasAnswered := one.Version != ""; hasAnswered {
 				reached[f.Addresses[i]] = one
 			}
+			if one.WrongToken { // the status needs none, but then has no reason that quotes a message
+				fmt.Fprintf(cmd.ErrOrStderr(), "%s: %v\n", f.Addresses[i], f.WrongToken())
+			}
 		}
 		if !found {
 			return cmp.Or(err, fmt.Errorf("there is no mapping %q", mapping))
@@ -105,6 +108,7 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 			}
 			sums[m.Name].Add(m)
 			notes = append(notes, reasonsOf(m, address)...)
+			notes = append(notes, remarksOn(m, address)...)
 		}
 	}
 
@@ -113,7 +117,7 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	for _, name := range names {
 		m := sums[name]
 		unknown := m.LagUnknown || len(statuses) < len(addresses) // an instance that has not answered may have any lag
-		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%s\t%s\t%d\t%d\t%d\n", name, m.State, cmp.Or(m.Cause, "-"), m.MessagesPerSecond,
+		fmt.Fprintf(w, "%s\t%s\t%s\t%.0f\t%s\t%s\t%d\t%d\t%d\n", name, m.State, causeColumnOf(m), m.MessagesPerSecond,
 			status.DescribeLag(m.LagMessages, unknown), status.DescribeLag(time.Duration(m.LagSeconds)*time.Second, unknown),
 			m.PartitionCount, m.Rows, m.DeadLetters)
 	}
@@ -122,6 +126,31 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	for _, note := range notes {
 		fmt.Fprintf(out, "\n%s\n", printable(note))
 	}
+}
+
+// causeColumnOf is what holds a mapping up, or else what keeps it from writing at full speed.
+func causeColumnOf(m *status.Mapping) string {
+	switch {
+	case m.Cause != "":
+		return string(m.Cause)
+	case m.Refusing:
+		return "refusing"
+	case m.RateLimited:
+		return "rate_limit"
+	}
+	return "-"
+}
+
+// remarksOn words what a mapping's state on one instance does not tell.
+func remarksOn(m status.Mapping, address string) []string {
+	if !m.Refusing {
+		return nil
+	}
+	messages := "the latest messages"
+	if len(m.RefusingTables) > 0 {
+		messages += " for " + strings.Join(m.RefusingTables, ", ")
+	}
+	return []string{fmt.Sprintf("%s on %s: %s have all become dead letters; sink dead-letters list says why", m.Name, address, messages)}
 }
 
 // reasonsOf words why a mapping is held up on one instance, with a line for each of its tables that is.

@@ -118,3 +118,43 @@ func TestResumeSaysWhereNothingWasPaused(t *testing.T) {
 		}
 	}
 }
+
+func TestWrongTokenIsCalledWrong(t *testing.T) {
+	locked := answering(t, "s3cret", "{}")
+	for token, want := range map[string]string{
+		"":          "it needs its http.token",
+		"s3cre":     "the token is wrong",
+		"“s3cret”":  "It has the character U+201C",
+		"s3cret\n.": `the token has the control character '\n'`,
+	} {
+		t.Setenv("SINK_HTTP_TOKEN", token)
+		_, err := sink(t, "pause", "-a", locked)
+		expectText(t, fmt.Sprint(err), want)
+	}
+
+	// The status needs no token, so it is printed all the same.
+	t.Setenv("SINK_HTTP_TOKEN", "s3cre")
+	open := answering(t, "s3cre", `{"version": "1", "wrong_token": true, "mappings": [{"name": "orders"}]}`)
+	out, err := sink(t, "status", "-a", open)
+	testenv.Check(t, err)
+	expectText(t, out, open+": the token is wrong", "orders")
+}
+
+func TestStatusTellsWhatTheStateDoesNot(t *testing.T) {
+	address := answering(t, "", `{"version": "1", "mappings": [
+		{"name": "all", "state": "running", "refusing": true, "refusing_tables": ["db.a"]}, {"name": "slow", "state": "running", "rate_limited": true}]}`)
+	out, err := sink(t, "status", "-a", address)
+	testenv.Check(t, err)
+	expectText(t, strings.Join(strings.Fields(out), " "), "all running refusing", "slow running rate_limit", "the latest messages for db.a have all become dead letters")
+}
+
+func TestErrorPageOfAProxyIsNotPrinted(t *testing.T) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(http.StatusBadGateway)
+		fmt.Fprint(w, "<html><body>Bad Gateway</body></html>")
+	}))
+	defer proxy.Close()
+
+	_, err := sink(t, "status", "-a", proxy.URL)
+	expectText(t, fmt.Sprint(err), proxy.URL+": the answer is 502 Bad Gateway; is sink running there?")
+}

@@ -21,6 +21,41 @@ type access struct {
 type denial struct {
 	code   int
 	reason string
+	// wrongToken says that the request has a token, and that it is not the right one.
+	wrongToken bool
+}
+
+func (d *denial) send(w http.ResponseWriter) {
+	challenge := "Bearer"
+	if d.wrongToken {
+		challenge = `Bearer error="invalid_token"`
+	}
+	w.Header().Set("WWW-Authenticate", challenge)
+	http.Error(w, d.reason, d.code)
+}
+
+// Permit tells the status page whether its user may change things and see messages.
+type Permit struct {
+	Allowed bool `json:"allowed"`
+	// Token is "missing", "wrong" or "accepted". It is empty if no token has been looked at.
+	Token string `json:"token,omitempty"`
+	// Reason says why the user is not allowed.
+	Reason string `json:"reason,omitempty"`
+}
+
+func (a access) permitOf(r *http.Request) Permit {
+	denied := a.check(r)
+	switch {
+	case denied == nil && a.token() == "":
+		return Permit{Allowed: true}
+	case denied == nil:
+		return Permit{Allowed: true, Token: "accepted"}
+	case denied.wrongToken:
+		return Permit{Token: "wrong", Reason: denied.reason}
+	case denied.code == http.StatusUnauthorized:
+		return Permit{Token: "missing", Reason: denied.reason}
+	}
+	return Permit{Reason: denied.reason}
 }
 
 // check returns nil if the request is allowed.
@@ -28,32 +63,43 @@ func (a access) check(r *http.Request) *denial {
 	asChange := *r
 	asChange.Method = http.MethodPost // the check would let any GET pass
 	if err := a.origins.Check(&asChange); err != nil {
-		return &denial{http.StatusForbidden, "requests from other origins are refused"}
+		return &denial{code: http.StatusForbidden, reason: "requests from other origins are refused"}
 	}
 
 	if token := a.token(); token != "" {
-		if !bears(r, token) {
-			return &denial{http.StatusUnauthorized, "this needs the bearer token of http.token"}
-		}
-		return nil
+		return checkToken(tokenOf(r), token)
 	}
 
 	if !a.isLocal(r) {
-		return &denial{http.StatusForbidden, "the listener is not on loopback, so this needs a token; set http.token"}
+		return &denial{code: http.StatusForbidden, reason: "the listener is not on loopback, so this needs a token; set http.token"}
 	}
 	// A web page can point a name of its own at loopback, and is then of the same origin.
 	if host := (&url.URL{Host: r.Host}).Hostname(); host != "localhost" && !net.ParseIP(host).IsLoopback() {
-		return &denial{http.StatusForbidden, "without http.token, this answers only as localhost"}
+		return &denial{code: http.StatusForbidden, reason: "without http.token, this answers only as localhost"}
 	}
 	return nil
 }
 
-// bears reports whether the request has the bearer token. It compares hashes, so that the
-// time it takes does not tell the token's length.
-func bears(r *http.Request, token string) bool {
-	scheme, given, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+// tokenOf returns a request's bearer token, or nothing.
+func tokenOf(r *http.Request) string {
+	scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return ""
+	}
+	return token
+}
+
+// checkToken compares hashes, so that the time it takes does not tell the token's length.
+func checkToken(given, token string) *denial {
+	if given == "" {
+		return &denial{code: http.StatusUnauthorized, reason: "this needs the bearer token of http.token"}
+	}
+
 	wanted, offered := sha256.Sum256([]byte(token)), sha256.Sum256([]byte(given))
-	return strings.EqualFold(scheme, "Bearer") && subtle.ConstantTimeCompare(wanted[:], offered[:]) == 1
+	if subtle.ConstantTimeCompare(wanted[:], offered[:]) != 1 {
+		return &denial{code: http.StatusUnauthorized, reason: "the bearer token is wrong: it is not that of http.token", wrongToken: true}
+	}
+	return nil
 }
 
 // ComesFromLoopback reports whether a request's connection comes from this machine.

@@ -15,8 +15,15 @@ type Controller interface {
 	Status() status.Status
 	// Token is empty if none is configured.
 	Token() string
+	// Peers and ServesProfiles are http.peers and http.pprof, as they are in force.
+	Peers() []string
+	ServesProfiles() bool
+	// Tables lists those of a mapping with table_from_topic. The caller owns the result.
+	Tables(mapping string) (status.Tables, error)
+
 	// DeadLetters lists a mapping's last few, the latest first.
 	DeadLetters(mapping string) ([]status.DeadLetter, error)
+	LetterTable
 
 	// Pause stops the reading, and returns when what has been read is confirmed, or cannot be.
 	Pause(ctx context.Context, mapping string) (Paused, error)

@@ -2,10 +2,8 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -13,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode"
 
 	"chsink/internal/status"
 )
@@ -22,18 +21,19 @@ const (
 	defaultPort = "9108"
 )
 
-// Fleet is the client of all instances of one deployment.
+// Fleet is the commands' client of all instances of one deployment.
 type Fleet struct {
 	Addresses []string
-	token     string
-	client    *http.Client
+	client    client
 }
 
 // NewFleet takes host:port or a URL for each instance. A name stands for every address that it resolves to.
 func NewFleet(ctx context.Context, addresses []string, token string) (*Fleet, error) {
-	// The transport uses no proxy, which would get the token and choose one instance.
-	transport := &http.Transport{DialContext: (&net.Dialer{Timeout: 5 * time.Second}).DialContext}
-	f := &Fleet{token: token, client: &http.Client{Timeout: commandLimit + 15*time.Second, Transport: transport}}
+	if at := strings.IndexFunc(token, func(r rune) bool { return r < ' ' && r != '\t' || r == unicode.MaxASCII }); at >= 0 {
+		return nil, fmt.Errorf("the token has the control character %q, which an HTTP header cannot carry; check SINK_HTTP_TOKEN or the token file", token[at])
+	}
+	httpClient := &http.Client{Timeout: commandLimit + 15*time.Second, Transport: newTransport()}
+	f := &Fleet{client: client{http: httpClient, token: token, answerLimit: maxAnswer}}
 
 	for _, address := range addresses {
 		urls, err := instancesAt(ctx, address)
@@ -74,34 +74,27 @@ func instancesAt(ctx context.Context, address string) ([]string, error) {
 	return urls, nil
 }
 
-// ask sends one request, and decodes its answer.
-func ask[T any](ctx context.Context, f *Fleet, method, address string) (value T, err error) {
-	request, err := http.NewRequestWithContext(ctx, method, address, nil)
-	if err != nil {
-		return value, err
-	}
-	if f.token != "" {
-		request.Header.Set("Authorization", "Bearer "+f.token)
-	}
-
-	response, err := f.client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return value, fmt.Errorf("%w; is sink running there?", failure.Err)
-	}
-	defer response.Body.Close()
-
-	body, err := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
+// explain adds the remedy to a refusal of the token.
+func (f *Fleet) explain(err error) error {
+	refused, ok := errors.AsType[*refusal](err)
 	switch {
-	case err != nil:
-		return value, err
-	case response.StatusCode == http.StatusUnauthorized:
-		return value, errors.New("it needs its http.token; give that in SINK_HTTP_TOKEN or with --token-file")
-	case response.StatusCode != http.StatusOK:
-		return value, fmt.Errorf("%.2000s", strings.TrimSpace(string(body)))
+	case !ok || refused.code != http.StatusUnauthorized:
+		return err
+	case f.client.token == "":
+		return errors.New("it needs its http.token; give that in SINK_HTTP_TOKEN or with --token-file")
 	}
+	return f.WrongToken()
+}
 
-	err = json.Unmarshal(body, &value)
-	return value, err
+// WrongToken is the error for an instance that has refused the fleet's token.
+func (f *Fleet) WrongToken() error {
+	const wrong = "the token is wrong: it is not this instance's http.token; check SINK_HTTP_TOKEN or the token file"
+	for _, r := range f.client.token {
+		if r > unicode.MaxASCII {
+			return fmt.Errorf("%s. It has the character %#U, which may have come from copying it", wrong, r)
+		}
+	}
+	return errors.New(wrong)
 }
 
 // askAll asks the instances side by side. One that fails leaves a zero value.
@@ -112,9 +105,9 @@ func askAll[T any](ctx context.Context, f *Fleet, method, route string, query ur
 	for i, address := range f.Addresses {
 		all.Go(func() {
 			var err error
-			values[i], err = ask[T](ctx, f, method, address+"/api/"+route+"?"+query.Encode())
+			values[i], err = ask[T](ctx, f.client, method, address+"/api/"+route+"?"+query.Encode())
 			if err != nil {
-				failures[i] = fmt.Errorf("%s: %w", address, err)
+				failures[i] = fmt.Errorf("%s: %w", address, f.explain(err))
 			}
 		})
 	}

@@ -49,7 +49,7 @@ func (f *Fleet) unpausedPart(ctx context.Context, mapping string) (*Fleet, error
 	}
 
 	isPaused := func(m status.Mapping) bool { return (mapping == "" || m.Name == mapping) && m.PausedByCommand }
-	part := &Fleet{token: f.token, client: f.client}
+	part := &Fleet{client: f.client}
 	for i, current := range statuses {
 		if !slices.ContainsFunc(current.Mappings, isPaused) {
 			part.Addresses = append(part.Addresses, f.Addresses[i])

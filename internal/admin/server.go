@@ -20,8 +20,11 @@ import (
 	"chsink/internal/status"
 )
 
-// commandLimit bounds a pause or a seek, which wait for rows to be written.
+// commandLimit bounds a pause or a seek, which wait for rows to be written, and a read of the dead-letter table.
 const commandLimit = time.Minute
+
+// hiddenReason stands for a reason that may have part of a message in it.
+const hiddenReason = "the reason quotes a message, so it takes the token of http.token; it is in the log too"
 
 //go:embed page
 var page embed.FS
@@ -36,7 +39,10 @@ func NewServer(handler http.Handler) *http.Server {
 
 // NewHandler serves all routes. isLocal says which requests may do without a token, if none is configured.
 func NewHandler(c Controller, metrics prometheus.Collector, isLocal func(*http.Request) bool) http.Handler {
-	r := routes{controller: c, access: access{token: c.Token, isLocal: isLocal, origins: http.NewCrossOriginProtection()}}
+	r := routes{
+		controller: c, access: access{token: c.Token, isLocal: isLocal, origins: http.NewCrossOriginProtection()},
+		deployment: newDeployment(c), scans: make(chan struct{}, 1),
+	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(metrics, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	files, _ := fs.Sub(page, "page") // it is there
@@ -47,11 +53,26 @@ func NewHandler(c Controller, metrics prometheus.Collector, isLocal func(*http.R
 	mux.HandleFunc("GET /readyz", r.ready)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 8}))
 	mux.HandleFunc("GET /api/status", r.status)
-	mux.Handle("GET /api/dead-letters", guarded(r.access, r.deadLetters))
+	mux.HandleFunc("GET /api/tables", r.tables)
 	mux.Handle("GET /api/membership", guarded(r.access, r.membership))
 	mux.Handle("POST /api/pause", guarded(r.access, r.pause))
 	mux.Handle("POST /api/resume", guarded(r.access, r.resume))
 	mux.Handle("POST /api/seek", guarded(r.access, r.seek))
+
+	mux.HandleFunc("GET /api/instances", r.overview)
+	mux.HandleFunc("GET /api/instances/tables", r.tablesOfAll)
+	mux.Handle("POST /api/instances/pause", guarded(r.access, r.pauseAll))
+	mux.Handle("POST /api/instances/resume", guarded(r.access, r.resumeAll))
+
+	mux.Handle("GET /api/dead-letters", guarded(r.access, r.deadLetters))
+	mux.Handle("GET /api/dead-letters/reasons", scanning(r, r.letterReasons))
+	mux.Handle("GET /api/dead-letters/list", scanning(r, r.letterPage))
+	mux.Handle("GET /api/dead-letters/letter", scanning(r, r.wholeLetter))
+	mux.Handle("GET /api/dead-letters/replay", guarded(r.access, r.latestReplay))
+	mux.Handle("POST /api/dead-letters/replay", guarded(r.access, r.startReplay))
+	mux.Handle("POST /api/dead-letters/replay/stop", guarded(r.access, r.stopReplay))
+
+	mux.HandleFunc("GET /debug/pprof/{name...}", r.profile)
 
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 		w.Header().Set("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'; form-action 'none'; base-uri 'none'")
@@ -65,6 +86,9 @@ func NewHandler(c Controller, metrics prometheus.Collector, isLocal func(*http.R
 type routes struct {
 	controller Controller
 	access     access
+	deployment *deployment
+	// scans has an element while the dead-letter table is being read.
+	scans chan struct{}
 }
 
 func (r routes) ready(w http.ResponseWriter, _ *http.Request) {
@@ -77,26 +101,32 @@ func (r routes) ready(w http.ResponseWriter, _ *http.Request) {
 
 // status answers anyone, but keeps the reasons that quote a message for those who may see messages.
 func (r routes) status(w http.ResponseWriter, request *http.Request) {
-	current := r.controller.Status()
-	mayReadMessages := r.access.check(request) == nil
-	for i := range current.Mappings {
-		if !mayReadMessages {
+	denied := r.access.check(request)
+	current := statusFor(r.controller, denied == nil)
+	current.WrongToken = denied != nil && denied.wrongToken
+	answer(w, current)
+}
+
+// statusFor is the status as a caller may see it.
+func statusFor(c Controller, mayReadMessages bool) status.Status {
+	current := c.Status()
+	if !mayReadMessages {
+		for i := range current.Mappings {
 			hideQuotes(&current.Mappings[i])
 			hideFieldNames(&current.Mappings[i])
 		}
 	}
-	answer(w, current)
+	return current
 }
 
 // hideQuotes replaces the reasons that may have part of a message in them.
 func hideQuotes(m *status.Mapping) {
-	const hidden = "the reason quotes a message, so it takes the token of http.token; it is in the log too"
 	if m.Quotes {
-		m.Reason = hidden
+		m.Reason = hiddenReason
 	}
 	for i := range m.Troubled {
 		if m.Troubled[i].Quotes {
-			m.Troubled[i].Reason = hidden
+			m.Troubled[i].Reason = hiddenReason
 		}
 	}
 }
@@ -111,6 +141,22 @@ func hideFieldNames(m *status.Mapping) {
 
 // plainName matches the paths of fields that anyone may see. Other keys may be data, such as addresses.
 var plainName = regexp.MustCompile(`^[@$]?[a-zA-Z_][\w.]{0,63}$`)
+
+func (r routes) tables(w http.ResponseWriter, request *http.Request) {
+	tables, err := tablesFor(r.controller, request.URL.Query().Get("mapping"), r.access.check(request) == nil)
+	answerOrFail(w, tables, err)
+}
+
+// tablesFor is a mapping's tables as a caller may see them.
+func tablesFor(c Controller, mapping string, mayReadMessages bool) (status.Tables, error) {
+	listed, err := c.Tables(mapping)
+	for i, t := range listed.Tables {
+		if t.Quotes && !mayReadMessages {
+			listed.Tables[i].Reason = hiddenReason
+		}
+	}
+	return listed, err
+}
 
 func (r routes) deadLetters(_ context.Context, query url.Values) ([]status.DeadLetter, error) {
 	return r.controller.DeadLetters(query.Get("mapping"))
@@ -154,12 +200,19 @@ func answer[T any](w http.ResponseWriter, value T) {
 	_ = encoder.Encode(value) // fails only if the client has gone
 }
 
+func answerOrFail[T any](w http.ResponseWriter, value T, err error) {
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusConflict)
+		return
+	}
+	answer(w, value)
+}
+
 // guarded serves a route that changes something, or shows messages.
 func guarded[T any](a access, serve func(context.Context, url.Values) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if denied := a.check(r); denied != nil {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			http.Error(w, denied.reason, denied.code)
+			denied.send(w)
 			return
 		}
 
@@ -167,10 +220,6 @@ func guarded[T any](a access, serve func(context.Context, url.Values) (T, error)
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), commandLimit)
 		defer cancel()
 		value, err := serve(ctx, r.URL.Query())
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusConflict)
-			return
-		}
-		answer(w, value)
+		answerOrFail(w, value, err)
 	}
 }

@@ -20,14 +20,22 @@ func (q quoting) Token() string { return q.token }
 
 func (quoting) Status() status.Status {
 	return status.Status{Mappings: []status.Mapping{
-		{Reason: "private", Quotes: true},
-		{Reason: "public", Troubled: []status.TroubledTable{{Reason: "public"}, {Reason: "private", Quotes: true}}},
+		{Name: "a", Reason: "private", Quotes: true},
+		{Name: "b", Reason: "public", Troubled: []status.TroubledTable{{Reason: "public"}, {Reason: "private", Quotes: true}}},
 	}}
 }
 
 func (quoting) DeadLetters(string) ([]status.DeadLetter, error) {
 	return []status.DeadLetter{{Value: "private"}}, nil
 }
+
+func (quoting) Tables(string) (status.Tables, error) {
+	return status.ListTables([]status.Table{{Reason: "private", Quotes: true}}), nil
+}
+
+func (quoting) Peers() []string { return nil }
+
+func (quoting) ServesProfiles() bool { return true }
 
 func (quoting) Pause(context.Context, string) (Paused, error) { return Paused{}, nil }
 
@@ -67,10 +75,20 @@ func TestWhoMayChangeThingsAndSeeMessages(t *testing.T) {
 		if paused != c.want || listed != c.want || status != 200 || inLetters != (c.want == 200) || inStatus != (c.want == 200) {
 			t.Errorf("%+v: got %d, %d and %d; messages show: %v and %v", c, paused, listed, status, inLetters, inStatus)
 		}
-		for _, route := range []string{"/api/resume", "/api/seek"} {
+		for _, route := range []string{"/api/instances", "/api/tables?mapping=a", "/api/instances/tables?mapping=a"} {
+			if code, private := ask("GET", route); code != 200 || private != (c.want == 200) {
+				t.Errorf("%+v: %s gave %d; messages show: %v", c, route, code, private)
+			}
+		}
+		for _, route := range []string{
+			"POST /api/resume", "POST /api/seek", "POST /api/instances/pause", "POST /api/instances/resume",
+			"GET /api/dead-letters/reasons", "GET /api/dead-letters/list", "GET /api/dead-letters/letter", "GET /api/dead-letters/replay",
+			"POST /api/dead-letters/replay", "POST /api/dead-letters/replay/stop", "GET /debug/pprof/", "GET /debug/pprof/heap",
+		} {
+			method, path, _ := strings.Cut(route, " ")
 			if c.want == 200 {
 				break
-			} else if code, _ := ask("POST", route); code != c.want {
+			} else if code, _ := ask(method, path); code != c.want {
 				t.Errorf("%+v: %s gave %d", c, route, code)
 			}
 		}

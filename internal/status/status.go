@@ -3,7 +3,6 @@
 package status
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -17,6 +16,10 @@ type Status struct {
 	MemoryLimit int       `json:"memory_limit"`
 	Reloads     Reloads   `json:"reloads"`
 	Mappings    []Mapping `json:"mappings"`
+	// UptimeSeconds is the time since Started, by the pipeline's own clock.
+	UptimeSeconds float64 `json:"uptime_seconds"`
+	// WrongToken says that the HTTP request for this status had a token other than http.token.
+	WrongToken bool `json:"wrong_token,omitempty"`
 }
 
 // Reloads counts the attempts to follow the file. Error says why the last was refused, or why a
@@ -81,6 +84,12 @@ type Mapping struct {
 	TopicPattern string   `json:"topic_pattern,omitempty"`
 	Table        string   `json:"table"`
 	Delivery     string   `json:"delivery"`
+	// MatchedTopics has the topics that TopicPattern matches. TableNames has the tables of
+	// table_from_topic and of the routes. Each is sorted, and ends after MostNames.
+	MatchedTopics []string `json:"matched_topics,omitempty"`
+	TableNames    []string `json:"table_names,omitempty"`
+	// TableCount is the number of tables of table_from_topic.
+	TableCount int `json:"table_count,omitempty"`
 	// MetricName is its label in the metrics.
 	MetricName string `json:"-"`
 
@@ -91,6 +100,16 @@ type Mapping struct {
 	// Quotes says that the reason may have part of a message in it.
 	Quotes          bool `json:"-"`
 	PausedByCommand bool `json:"paused_by_command"`
+	// PausedByConfiguration says that the mapping has paused: true.
+	PausedByConfiguration bool `json:"paused_by_configuration,omitempty"`
+	// Held says that a batch has paused the mapping, and that a resume would waive its reason.
+	Held bool `json:"held,omitempty"`
+	// Refusing says that the latest messages have all become dead letters, whatever the state. With
+	// table_from_topic that holds for at least one table, and RefusingTables has up to MostTroubled of those.
+	Refusing       bool     `json:"refusing,omitempty"`
+	RefusingTables []string `json:"refusing_tables,omitempty"`
+	// Replaying says that this instance is replaying the mapping's dead letters, or trying that in a dry run.
+	Replaying bool `json:"replaying,omitempty"`
 	// RateLimited says that rate_limit is holding the reading back.
 	RateLimited bool `json:"rate_limited,omitempty"`
 	// TroubledCount is the number of tables that are held up on this instance, and Troubled has the
@@ -147,6 +166,8 @@ func (m *Mapping) Add(other Mapping) {
 	m.LagUnknown = m.LagUnknown || other.LagUnknown
 	m.RateLimited = m.RateLimited || other.RateLimited
 	m.Stalled = m.Stalled || other.Stalled
+	m.Held = m.Held || other.Held
+	m.Refusing = m.Refusing || other.Refusing
 	m.addCoverage(other)
 
 	if other.State.isWorseThan(m.State) || other.State == m.State && m.Reason == "" {
@@ -189,21 +210,6 @@ func (c *Counts) Add(other Counts) {
 	c.Replays += other.Replays
 	c.Repaired += other.Repaired
 	c.PossibleDuplicates += other.PossibleDuplicates
-}
-
-// Partition is one partition that this instance holds.
-type Partition struct {
-	Topic       string `json:"topic"`
-	Partition   string `json:"partition"`
-	Confirmed   int64  `json:"confirmed"`
-	LagMessages int64  `json:"lag_messages"`
-	// LagUnknown says that its end is not known, so LagMessages is a lower bound.
-	LagUnknown bool `json:"lag_unknown"`
-}
-
-// Compare orders by topic and then by partition. A shorter name comes first, so 9 is before 10.
-func (p Partition) Compare(other Partition) int {
-	return cmp.Or(cmp.Compare(p.Topic, other.Topic), len(p.Partition)-len(other.Partition), cmp.Compare(p.Partition, other.Partition))
 }
 
 // DeadLetter describes a recent dead letter. Value is the start of its message.

@@ -76,6 +76,7 @@ func (p *Pipeline) work(ctx context.Context, hangups <-chan os.Signal, watch fun
 	defer p.shared.pool.Stop()
 
 	p.supervisor.run(life, hangups, fail)
+	p.replays.drain(life.writing)
 	p.shared.log.Info("stopped")
 	if ctx.Err() == nil {
 		return context.Cause(reading)

@@ -136,7 +136,7 @@ func (w *walkthrough) runCommands(place, script, shown string) {
 			w.sendLines(strings.Fields(command.line)[1], command.input)
 		case strings.HasSuffix(command.line, typedStart):
 			w.startDaemon(command.line)
-		case command.line == typedStop:
+		case command.line == typedStop && w.daemon != nil:
 			w.daemon.terminate()
 			w.daemon = nil
 		default:

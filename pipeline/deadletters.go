@@ -18,6 +18,9 @@ import (
 // lettersPerHeading bounds the lines that are held back to align their columns.
 const lettersPerHeading = 1000
 
+// widestReason bounds the width of the column of reasons. A longer reason runs past that column.
+const widestReason = 120
+
 // Selection picks dead letters. A field that is not set picks all.
 type Selection struct {
 	Mapping, Topic, Partition, Column string
@@ -102,16 +105,12 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 	err := inspect.EachDeadLetter(ctx, mappings, s, func(_ *inspect.Mapping, l *decode.Letter) error {
 		if count%lettersPerHeading == 0 {
 			lines.Flush()
-			fmt.Fprintln(lines, "TIME\tMAPPING\tTOPIC\tPARTITION\tOFFSET\tCOLUMN\tMESSAGE\tREASON")
+			fmt.Fprintln(lines, "TIME\tMAPPING\tTOPIC\tPARTITION\tOFFSET\tCOLUMN\tREASON\tMESSAGE")
 		}
 		count++
 
-		message := column.Excerpt(l.Value)
-		if l.PositionOnly {
-			message = "not kept"
-		}
-		_, err := fmt.Fprintf(lines, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", l.Time.UTC().Format(time.DateTime), l.Mapping,
-			inspect.Printable(l.Partition.Topic), inspect.Printable(l.Partition.Name), l.Offset, inspect.Printable(l.Column), message, inspect.Printable(l.Reason))
+		_, err := fmt.Fprintf(lines, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.Time.UTC().Format(time.DateTime), l.Mapping,
+			inspect.Printable(l.Partition.Topic), inspect.Printable(l.Partition.Name), l.Offset, inspect.Printable(l.Column), reasonAndMessage(l))
 		return err
 	})
 	lines.Flush()
@@ -134,6 +133,20 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 		fmt.Fprintf(out, "%d dead letter(s)\n", count)
 	}
 	return nil
+}
+
+// reasonAndMessage is the last two cells of a letter's line. A long reason ends with spaces and not
+// with a tab, or every other line would be padded to its length.
+func reasonAndMessage(l *decode.Letter) string {
+	reason, message := inspect.Printable(l.Reason), column.Excerpt(l.Value)
+	if l.PositionOnly {
+		message = "not kept"
+	}
+
+	if utf8.RuneCountInString(reason) > widestReason {
+		return reason + "  " + message
+	}
+	return reason + "\t" + message
 }
 
 func printSummary(summary inspect.Summary, out io.Writer) {

@@ -2,6 +2,8 @@ package pipeline
 
 import (
 	"fmt"
+	"regexp"
+	"strings"
 	"testing"
 
 	"chsink/internal/dev/testenv"
@@ -50,4 +52,23 @@ func TestOneKindIsFetchedAndReplayedInsideARunningPipeline(t *testing.T) {
 		m := p.Status().Mappings[0]
 		return m.Messages == 5 && m.Rows == 2 && m.Replays == 0, fmt.Sprintf("%+v", m.Counts)
 	})
+}
+
+func TestListKeepsItsColumnsInOrderAndItsReasonsWhole(t *testing.T) {
+	f := newFixture(t, "t")
+	f.db.Query("CREATE TABLE t (id UInt8, name String, CONSTRAINT c CHECK name != '" + strings.Repeat("x", 200) + "' AND id > 0) ENGINE = MergeTree ORDER BY ()")
+	f.broker.Produce("t", 0, `{"id":300}`, `{"id":0}`, `{"id":1}`)
+	p := f.run("mappings: [{topic: t, table: t, batch: {interval: 50ms}}]")
+	f.broker.AwaitNoLag("chsink", "t")
+
+	var out strings.Builder
+	testenv.Check(t, p.ListDeadLetters(t.Context(), Selection{}, false, &out))
+
+	// The long reason must not widen the line of the short one.
+	want := regexp.MustCompile(`^TIME .* COLUMN  REASON +MESSAGE\n` +
+		`.* id +300 is out of range for UInt8 \(0 to 255\)  "{\\"id\\":300}"\n` +
+		`.* ClickHouse refuses it: .*x{200}.* \(code 469\)  "{\\"id\\":0}"\n`)
+	if !want.MatchString(out.String()) {
+		t.Errorf("got:\n%s", &out)
+	}
 }

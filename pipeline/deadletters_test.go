@@ -72,3 +72,32 @@ func TestListKeepsItsColumnsInOrderAndItsReasonsWhole(t *testing.T) {
 		t.Errorf("got:\n%s", &out)
 	}
 }
+
+func TestCommandsReadALargeMessageOfAPatternWhole(t *testing.T) {
+	f := newFixture(t)
+	f.broker.CreateTopics(1, map[string]*string{"max.message.bytes": new("20000000")}, "t")
+	f.db.Query("CREATE TABLE t (id UInt8) ENGINE = MergeTree ORDER BY ()")
+	f.broker.Produce("t", 0, `{"pad":"`+strings.Repeat("x", 9<<20)+`","id":300}`)
+	const mappings = "mappings: [{topic_pattern: t, table: t, batch: {interval: 50ms}, dead_letters: {keep: position}}]"
+	f.run(mappings)
+	f.broker.AwaitNoLag("chsink", "t")
+	f.db.Query("ALTER TABLE t MODIFY COLUMN id UInt16")
+
+	// Like a command's, these pipelines never run, and so subscribe to none of the pattern's topics.
+	previewing, err := f.load(mappings)
+	testenv.Check(t, err)
+	var out strings.Builder
+	testenv.Check(t, previewing.Preview(t.Context(), "", nil, &out))
+	if !strings.Contains(out.String(), "1 row(s), 0 dead letter(s)") {
+		t.Errorf("the preview is:\n%s", &out)
+	}
+
+	replaying, err := f.load(mappings)
+	testenv.Check(t, err)
+	result, err := replaying.ReplayDeadLetters(t.Context(), Selection{}, false, nil)
+	testenv.Check(t, err)
+	if result.Replayed != 1 {
+		t.Errorf("got %+v", result)
+	}
+	f.db.Expect("SELECT id FROM t", "300")
+}

@@ -53,6 +53,14 @@ func (m *Mapping) topics(ctx context.Context) ([]string, error) {
 	}), nil
 }
 
+// allowMessages has the source deliver messages whole up to max_message_bytes. It knows that limit
+// only for the topics to which it has subscribed, and a command subscribes to none of a pattern's.
+func (m *Mapping) allowMessages() {
+	if limiter, ok := m.Source.(source.MessageLimiter); ok {
+		limiter.AllowMessages(int(m.Config.MaxMessageBytes))
+	}
+}
+
 // ownTables lists the tables that the topics fill, each once and without those of the routes.
 func (m *Mapping) ownTables(topics []string) []table.Name {
 	if m.Config.TableFromTopic == "" {

@@ -177,6 +177,7 @@ func (r *replayer) replay(ctx context.Context, b letterBatch) error {
 }
 
 func (m *Mapping) newFetcher() *deadletter.Fetcher {
+	m.allowMessages()
 	return deadletter.NewFetcher(m.Source, func(topic string) bool { return slices.Contains(m.Config.Topics, topic) || m.Config.Matches(topic) })
 }
 

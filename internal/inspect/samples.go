@@ -53,6 +53,7 @@ func (m *Mapping) sampleTopics(ctx context.Context, topics []string, perTopic in
 	if !ok {
 		return nil, errors.New("this source cannot be sampled; give a file of messages")
 	}
+	m.allowMessages()
 
 	var samples []Sample
 	size := 0

@@ -51,6 +51,8 @@ var (
 	_ source.Seeker     = (*consumer)(nil)
 	_ source.Joiner     = (*consumer)(nil)
 	_ source.Roster     = (*consumer)(nil)
+
+	_ source.MessageLimiter = (*consumer)(nil)
 )
 
 func open(cfg source.Config, shared *memory) (source.Source, error) {

@@ -12,6 +12,8 @@ import (
 // replaces the whole map, and changes do not overlap, as a Subscriber's methods do not.
 type topicSet struct {
 	byName atomic.Pointer[map[string]subscribedTopic]
+	// othersMaxBytes is the MaxMessageBytes of the topics that are not in the map.
+	othersMaxBytes atomic.Int64
 }
 
 type subscribedTopic struct {
@@ -23,7 +25,12 @@ type subscribedTopic struct {
 // all returns a map that must not be changed.
 func (s *topicSet) all() map[string]subscribedTopic { return *s.byName.Load() }
 
-func (s *topicSet) settings(name string) source.Topic { return s.all()[name].Topic }
+func (s *topicSet) settings(name string) source.Topic {
+	if topic, subscribed := s.all()[name]; subscribed {
+		return topic.Topic
+	}
+	return source.Topic{Name: name, MaxMessageBytes: int(s.othersMaxBytes.Load())}
+}
 
 // reads reports whether a topic is subscribed and not released.
 func (s *topicSet) reads(name string) bool {
@@ -65,6 +72,15 @@ func (c *consumer) Subscribe(topics []source.Topic) {
 	c.topics.replace(topics)
 	if s := c.session.Load(); s != nil {
 		s.managerAlarm.ring()
+	}
+}
+
+func (c *consumer) AllowMessages(bytes int) {
+	for {
+		allowed := c.topics.othersMaxBytes.Load()
+		if c.topics.othersMaxBytes.CompareAndSwap(allowed, max(allowed, int64(bytes))) {
+			return
+		}
 	}
 }
 

@@ -34,16 +34,14 @@ type Bounds struct {
 	open map[string]int
 	// taken counts the offsets of each span that have been passed on, or were in an open batch.
 	taken map[Key]int64
-	// assigned is closed and replaced at each assignment.
-	assigned chan struct{}
-	err      error
+	err   error
 }
 
 // NewBounds puts a range in front of a receiver.
 func NewBounds(to Receiver, spans Spans) *Bounds {
 	return &Bounds{
 		Receiver: to, spans: spans,
-		next: map[*source.Assignment]source.Position{}, open: map[string]int{}, taken: map[Key]int64{}, assigned: make(chan struct{}),
+		next: map[*source.Assignment]source.Position{}, open: map[string]int{}, taken: map[Key]int64{},
 	}
 }
 
@@ -82,8 +80,6 @@ func (b *Bounds) Assigned(a *source.Assignment) source.Position {
 		b.next[a] = next
 		b.open[a.Partition.Topic]++
 	}
-	close(b.assigned)
-	b.assigned = make(chan struct{})
 	return position
 }
 
@@ -104,14 +100,15 @@ func (b *Bounds) endLocked(a *source.Assignment) {
 	}
 }
 
-// Room has none for a topic that has been read.
+// Room has none for a topic that has been read. It gives no channel then, as a source that waits for
+// one alone would miss the room of its other topics. Only a new assignment ends that, and its source asks anyway.
 func (b *Bounds) Room(topic string) (bool, <-chan struct{}) {
 	b.mu.Lock()
-	wantsMore, assigned := b.open[topic] > 0 && b.err == nil, b.assigned
+	wantsMore := b.open[topic] > 0 && b.err == nil
 	b.mu.Unlock()
 
 	if !wantsMore {
-		return false, assigned
+		return false, nil
 	}
 	return b.Receiver.Room(topic)
 }

@@ -78,6 +78,14 @@ func TestBoundsPassOnOnlyTheRange(t *testing.T) {
 	b.expectRead(t, "10-12 [10 11], 12-20 [19]")
 }
 
+// Kafka's fetcher waits only for the first channel that it is given, whichever topic that is for.
+func TestBoundsGiveNoChannelForATopicThatIsRead(t *testing.T) {
+	b := newBounded(20, 0)
+	if hasRoom, changed := b.Room("t"); hasRoom || changed != nil {
+		t.Errorf("it has room: %v, and the channel %v", hasRoom, changed)
+	}
+}
+
 func TestBoundsReachAnEndThatHasNoMessageBeforeIt(t *testing.T) {
 	b := newBounded(10, 0)
 	b.deliver(10, 15, 14)

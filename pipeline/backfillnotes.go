@@ -55,10 +55,8 @@ func (n backfillNotes) describe(ctx context.Context, plan backfill.Plan) {
 		n.say("loading %d offset(s)", total)
 	}
 
-	if plan.Later > 0 && n.arguments.To.Moves() {
+	if plan.Later > 0 {
 		n.say("%d later offset(s) are in the range by now; the next run with the same arguments goes on there", plan.Later)
-	} else if plan.Later > 0 {
-		n.say("warning: %d offset(s) have joined the range since its end was fixed, and are not loaded", plan.Later)
 	}
 	if plan.Skipped > 0 {
 		n.say("warning: %d offset(s) lie between the end of the last run and --from, and are not loaded", plan.Skipped)

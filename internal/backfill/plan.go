@@ -69,6 +69,16 @@ func (s Spans) Topics() []string {
 // record is what earlier runs with the same arguments have left in the two groups.
 type record struct{ reached, ends Positions }
 
+// hasMoved does not count a position of 0, which RocketMQ 4 can give for a group that has never existed.
+func (r record) hasMoved() bool {
+	for _, at := range r.reached {
+		if at > 0 {
+			return true
+		}
+	}
+	return false
+}
+
 func (r record) isUnfinished() bool {
 	for key, at := range r.reached {
 		if at < r.ends[key] {
@@ -90,24 +100,30 @@ type Plan struct {
 	Skipped int64
 }
 
-// plan decides what to load of the range that is asked for. With endIsFixed, the arguments
-// stand for the same end whenever they are given.
+// plan decides what to load of the range that is asked for. With endIsFixed, the range ends at a
+// time, and no earlier run's end keeps the plan from reaching that. Such an end can be too early,
+// as when a transaction was open, or it may never have been stored.
 func (r record) plan(asked Spans, endIsFixed bool) Plan {
-	p := Plan{Spans: Spans{}, HasRun: len(r.reached) > 0, Resumes: r.isUnfinished()}
+	p := Plan{Spans: Spans{}, Resumes: r.isUnfinished()}
+	p.HasRun = p.Resumes || r.hasMoved()
 	for key, want := range asked {
 		at, hasBegun := r.reached[key]
-		end, hasEnd := r.ends[key]
+		end := r.ends[key]
 
 		span := want
 		switch {
 		case !hasBegun && p.Resumes && !endIsFixed:
 			span.End = end
 		case !hasBegun:
-		case p.Resumes || endIsFixed && hasEnd && at == end:
+		case p.Resumes && endIsFixed && want.Offsets() > 0:
+			span = Span{at, max(end, want.End)}
+		case p.Resumes:
 			span = Span{at, end}
 		default:
 			span.Start = max(at, want.Start)
-			p.Skipped += int64(span.Start - at)
+			if p.HasRun && !endIsFixed {
+				p.Skipped += int64(span.Start - at)
+			}
 		}
 		span.End = max(span.Start, span.End)
 

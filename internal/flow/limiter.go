@@ -32,7 +32,7 @@ type Limiter struct {
 	mu          sync.Mutex
 	rows, bytes allowance
 	waiting     []*ticket
-	// heldUntil is the end of the last wait that decoded chunks have caused.
+	// heldUntil is the end of the last wait that counted rows and bytes have caused, and not only expected ones.
 	heldUntil time.Time
 	// timer is nil until the first wait.
 	timer *time.Timer
@@ -69,6 +69,12 @@ func (l *Limiter) paidUntilLocked() time.Time {
 		return l.rows.paidUntil
 	}
 	return l.bytes.paidUntil
+}
+
+func (l *Limiter) noteHoldLocked(now time.Time) {
+	if paidUntil := l.paidUntilLocked(); paidUntil.After(now) {
+		l.heldUntil = paidUntil
+	}
 }
 
 func (l *Limiter) isOpenLocked(now time.Time) bool {

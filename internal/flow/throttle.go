@@ -111,9 +111,7 @@ func (own *ticket) settle(content *transcode.Content) {
 			t.rowsPerMessage = max(float64(rows)/float64(own.messages), 1)
 			t.bytesPerMessage = max(float64(own.bytes)/float64(own.messages), 1)
 		}
-		if paidUntil := l.paidUntilLocked(); paidUntil.After(now) {
-			l.heldUntil = paidUntil
-		}
+		l.noteHoldLocked(now)
 	})
 }
 
@@ -127,6 +125,7 @@ func (t *throttle) reconcile(confirmedRows int64) {
 		if uncounted := confirmedRows - t.countedRows; uncounted > 0 {
 			t.countedRows = confirmedRows
 			t.limiter.rows.spend(int(uncounted), now)
+			t.limiter.noteHoldLocked(now)
 		}
 	})
 }

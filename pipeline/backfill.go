@@ -123,13 +123,17 @@ func (j *backfillJob) listTopics(ctx context.Context) ([]string, error) {
 }
 
 func (j *backfillJob) run(ctx context.Context) (Counts, error) {
-	plan, asked, err := j.begin(ctx)
+	cfg, err := j.loaded.ForBackfill(j.original.config, j.topics, j.arguments)
+	if err != nil {
+		return Counts{}, err
+	}
+	plan, asked, err := j.begin(ctx, cfg)
 	if err != nil || plan.Spans.Offsets() == 0 {
 		return Counts{}, err
 	}
 
-	// A topic that has nothing in the range needs no worker, and no table.
-	loader, err := j.derive(plan.Spans.Topics())
+	// A table that gets nothing from the range needs no worker, and need not exist.
+	loader, err := j.derive(cfg.ForTablesOf(plan.Spans.Topics()))
 	if err != nil {
 		return Counts{}, err
 	}
@@ -146,8 +150,8 @@ func (j *backfillJob) run(ctx context.Context) (Counts, error) {
 
 // begin checks the tables, fixes the range to load, and prints what there is to say about it.
 // asked is the range that the arguments stand for now.
-func (j *backfillJob) begin(ctx context.Context) (plan backfill.Plan, asked backfill.Spans, err error) {
-	scout, err := j.derive(j.topics)
+func (j *backfillJob) begin(ctx context.Context, cfg *config.Config) (plan backfill.Plan, asked backfill.Spans, err error) {
+	scout, err := j.derive(cfg)
 	if err != nil {
 		return plan, nil, err
 	}
@@ -194,12 +198,7 @@ func (j *backfillJob) locate(ctx context.Context, in source.Locator) (backfill.S
 }
 
 // derive makes a pipeline for the backfill's copy of the mapping. Its configuration never changes.
-func (j *backfillJob) derive(topics []string) (*Pipeline, error) {
-	cfg, err := j.loaded.ForBackfill(j.original.config, topics, j.arguments)
-	if err != nil {
-		return nil, err
-	}
-
+func (j *backfillJob) derive(cfg *config.Config) (*Pipeline, error) {
 	options, world := j.parent.shared.options, j.parent.shared.outside
 	options.Registerer = nil
 	options.Handlers = map[string]Handler{cfg.Mappings[0].Name: options.Handlers[j.original.config.Name]}

@@ -113,6 +113,26 @@ func (c *Config) ForBackfill(m *Mapping, topics []string, b Backfill) (*Config, 
 	return &derived, nil
 }
 
+// ForTablesOf narrows a result of ForBackfill to the tables of some topics. The other topics of
+// those tables stay, as a truncation must know that they fill them too.
+func (c *Config) ForTablesOf(topics []string) *Config {
+	own := *c.Mappings[0]
+	filled := own.ownTablesOf(topics)
+	own.Topics = slices.DeleteFunc(slices.Clone(own.Topics), func(topic string) bool { return !filled[own.TableFor(topic)] })
+
+	narrowed := *c
+	narrowed.Mappings = []*Mapping{&own}
+	return &narrowed
+}
+
+func (m *Mapping) ownTablesOf(topics []string) map[table.Name]bool {
+	tables := map[table.Name]bool{}
+	for _, topic := range topics {
+		tables[m.TableFor(topic)] = true
+	}
+	return tables
+}
+
 // backfillGroup names the group that has a backfill's progress. The same arguments must find it
 // again in a later release, so the name is a stored format, of version 1. It starts with the
 // mapping's group, which a permission by prefix covers, and stays within RocketMQ's 120 characters.
@@ -205,11 +225,7 @@ func (m *Mapping) conditionOfOwnTable() string {
 
 // writerOf names a mapping that fills one of the tables of a backfill's copy, or returns "".
 func (c *Config) writerOf(own *Mapping) string {
-	filled := map[table.Name]bool{}
-	for _, topic := range own.Topics {
-		filled[own.TableFor(topic)] = true
-	}
-
+	filled := own.ownTablesOf(own.Topics)
 	for _, m := range c.Mappings {
 		names := m.namedTables()
 		for _, topic := range own.Topics {

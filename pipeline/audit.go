@@ -10,6 +10,7 @@ import (
 
 	"chsink/internal/audit"
 	"chsink/internal/config"
+	"chsink/internal/inspect"
 	"chsink/internal/mirror"
 	"chsink/internal/table"
 	"chsink/source"
@@ -67,10 +68,14 @@ func (p *Pipeline) audit(ctx context.Context, cfg *config.Config, m *mapping, op
 	if _, canLocate := m.group.source.(source.Locator); !canLocate {
 		return nil, fmt.Errorf("a source of type %s cannot read a range again, so it cannot be audited", m.group.config.Type)
 	}
-	topics, err := m.auditedTopics(ctx, cfg)
+	topics, err := inspect.TopicsOf(ctx, m.config, cfg.MappingsOf(m.group.id), m.group.source)
 	if err != nil {
 		return nil, err
 	}
+	if len(topics) == 0 {
+		return nil, fmt.Errorf("no topic matches its topic_pattern %q", m.config.TopicPattern)
+	}
+
 	opened, err := m.openForAudit(cfg, topics)
 	if err != nil {
 		return nil, err
@@ -84,30 +89,6 @@ func (p *Pipeline) audit(ctx context.Context, cfg *config.Config, m *mapping, op
 		Policy: m.policy, Stream: func(own table.Name) mirror.Stream { return m.streamInto(own, m.log) },
 		Handlers: cfg.Handlers, MemoryLimit: int(cfg.MemoryLimit), Log: m.log,
 	}, audit.Request{From: options.From, To: options.To, Repair: options.Repair, Progress: options.Progress})
-}
-
-// auditedTopics lists the mapping's topics. For a pattern it asks the broker.
-func (m *mapping) auditedTopics(ctx context.Context, cfg *config.Config) ([]string, error) {
-	lister, canList := m.group.source.(source.Subscriber)
-	if m.config.TopicPattern == "" || !canList {
-		return m.config.Topics, nil
-	}
-	listed, err := lister.Topics(ctx)
-	if err != nil {
-		return nil, err
-	}
-
-	slices.Sort(listed)
-	group := cfg.MappingsOf(m.group.id)
-	readers, _ := config.AssignTopics(group, listed)
-	topics := slices.DeleteFunc(listed, func(topic string) bool {
-		at, isRead := readers[topic]
-		return !isRead || group[at].Name != m.config.Name
-	})
-	if len(topics) == 0 {
-		return nil, fmt.Errorf("no topic matches its topic_pattern %q", m.config.TopicPattern)
-	}
-	return topics, nil
 }
 
 // openForAudit opens a source that is never run. Unlike the group's own, it knows the settings of

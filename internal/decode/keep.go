@@ -20,8 +20,11 @@ func (p *Plan) shardCount() int {
 	return p.sharder.shards
 }
 
-// placeUnlessUnwanted gives the row that has just been finished its shard, or the one after the last.
-func (r *Rows) placeUnlessUnwanted(index int) error {
+// placeUnlessUnwanted counts the row that has just been finished, and gives it its shard, or the one after the last.
+func (r *Rows) placeUnlessUnwanted() error {
+	index := r.currentIndex()
+	r.count++
+
 	if r.plan.sharder == nil {
 		r.places = append(r.places[:r.count-1], 0)
 	} else if err := r.assignShard(); err != nil {

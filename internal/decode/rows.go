@@ -192,11 +192,10 @@ func (r *Rows) EndRow() error {
 		}
 	}
 
-	index := r.currentIndex()
-	r.count++
 	if r.keeps != nil {
-		return r.placeUnlessUnwanted(index)
+		return r.placeUnlessUnwanted()
 	}
+	r.count++
 	if p.sharder != nil {
 		return r.assignShard()
 	}

@@ -2,11 +2,9 @@ package deliver
 
 import (
 	"context"
-	"time"
 
 	"chsink/internal/batch"
 	"chsink/internal/intent"
-	"chsink/internal/status"
 	"chsink/internal/transcode"
 	"chsink/source"
 )
@@ -14,7 +12,7 @@ import (
 // SendMissing tries once to store those rows of some messages that an audit has found missing,
 // under the nonce's tokens. The options need no Log, Memory or Meter.
 func SendMissing(ctx context.Context, options Options, messages []source.Message, keeps transcode.Keeps, nonce intent.Nonce) error {
-	options.Log, options.Memory, options.Meter = unrecorded{}, unrecorded{}, unrecorded{}
+	options.Log, options.Memory, options.Meter = unrecorded{}, Unaccounted{}, Unaccounted{}
 
 	partition := messages[0].Partition
 	a := NewAttempt(&batch.Batch{Spans: []*batch.Span{{
@@ -26,15 +24,8 @@ func SendMissing(ctx context.Context, options Options, messages []source.Message
 	return NewSender(options).Try(ctx, a).Err
 }
 
-// unrecorded is the log, the memory and the meter of one batch of bounded size, whose rows are their own record.
+// unrecorded is the log of a batch whose rows are their own record.
 type unrecorded struct{}
 
 func (unrecorded) Record(context.Context, string, []source.Mark) error { return nil }
 func (unrecorded) Confirm(context.Context, []source.Mark) error        { return nil }
-func (unrecorded) Add(int)                                             {}
-func (unrecorded) Reserve(context.Context, int) (func(), error)        { return func() {}, nil }
-func (unrecorded) Spare() int                                          { return 0 }
-func (unrecorded) Tight() bool                                         { return false }
-func (unrecorded) Count(status.Counts)                                 {}
-func (unrecorded) Inserted(int, time.Duration)                         {}
-func (unrecorded) Confirmed(*batch.Batch, bool)                        {}

@@ -34,11 +34,15 @@ type Mapping struct {
 	Log         *slog.Logger
 }
 
-// topics lists the mapping's topics. For a pattern it asks the broker, and sorts them.
 func (m *Mapping) topics(ctx context.Context) ([]string, error) {
-	lister, canList := m.Source.(source.Subscriber)
-	if m.Config.TopicPattern == "" || !canList {
-		return m.Config.Topics, nil
+	return TopicsOf(ctx, m.Config, m.Group, m.Source)
+}
+
+// TopicsOf lists the topics of one of a consumer group's mappings. For a pattern it asks the broker, and sorts them.
+func TopicsOf(ctx context.Context, mapping *config.Mapping, group []*config.Mapping, broker source.Source) ([]string, error) {
+	lister, canList := broker.(source.Subscriber)
+	if mapping.TopicPattern == "" || !canList {
+		return mapping.Topics, nil
 	}
 	listed, err := lister.Topics(ctx)
 	if err != nil {
@@ -46,10 +50,10 @@ func (m *Mapping) topics(ctx context.Context) ([]string, error) {
 	}
 
 	slices.Sort(listed)
-	readers, _ := config.AssignTopics(m.Group, listed)
+	readers, _ := config.AssignTopics(group, listed)
 	return slices.DeleteFunc(listed, func(topic string) bool {
 		at, isRead := readers[topic]
-		return !isRead || m.Group[at].Name != m.Config.Name
+		return !isRead || group[at].Name != mapping.Name
 	}), nil
 }
 

@@ -5,15 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
-	"chsink/internal/batch"
 	"chsink/internal/deadletter"
 	"chsink/internal/decode"
 	"chsink/internal/deliver"
 	"chsink/internal/mirror"
 	"chsink/internal/schema"
-	"chsink/internal/status"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
 )
@@ -236,7 +233,7 @@ func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, 
 	sender := deliver.NewSender(deliver.Options{
 		Policy: deliver.Policy{TryViews: m.triesViews(), TrustRefusals: true, HideValues: m.Config.KeepsPositions() || letters.HasPositions()},
 		Tables: tables, Log: letters, DeadLetters: letters.For(tables.Main()),
-		Memory: unaccounted{}, Meter: unaccounted{}, Logger: m.Log,
+		Memory: deliver.Unaccounted{}, Meter: deliver.Unaccounted{}, Logger: m.Log,
 		Carrier: mirror.NewCarrier(stream), Truncator: mirror.NewTruncator(stream), Versions: mirror.NewVersionGuard(stream),
 	})
 	messages := letters.Messages(m.Transcoder.TombstonesAreDeletes())
@@ -263,15 +260,3 @@ func (r *replayer) send(ctx context.Context, m *Mapping, tables *schema.Tables, 
 	r.report(r.progress)
 	return nil
 }
-
-// unaccounted is the memory and the meter of a replay, which has one batch of bounded size
-// at a time, and no metrics.
-type unaccounted struct{}
-
-func (unaccounted) Add(int)                                      {}
-func (unaccounted) Reserve(context.Context, int) (func(), error) { return func() {}, nil }
-func (unaccounted) Spare() int                                   { return 0 }
-func (unaccounted) Tight() bool                                  { return false }
-func (unaccounted) Count(status.Counts)                          {}
-func (unaccounted) Inserted(int, time.Duration)                  {}
-func (unaccounted) Confirmed(*batch.Batch, bool)                 {}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -26,6 +27,9 @@ const (
 	censusPause = 200 * time.Millisecond
 )
 
+// filterStep matches a line of EXPLAIN that begins a filter.
+var filterStep = regexp.MustCompile(`^\W*(Filter|Row level filter|Prewhere filter)\b`)
+
 // Census returns the servers as an audit asks them.
 func (w *Writer) Census() census.Servers { return censusServers{w} }
 
@@ -39,6 +43,7 @@ func scanSettings() []cluster.Setting {
 		{Name: "read_overflow_mode", Value: "throw"},
 		{Name: "read_overflow_mode_leaf", Value: "throw"},
 		{Name: "group_by_overflow_mode", Value: "throw"},
+		{Name: "sort_overflow_mode", Value: "throw"},
 		{Name: "result_overflow_mode", Value: "throw"},
 		{Name: "skip_unavailable_shards", Value: "0"},
 		{Name: "use_query_cache", Value: "0"},
@@ -53,12 +58,25 @@ func (s *server) scan(ctx context.Context, d *sqltext.Definition, query string, 
 	if d.IsShared() {
 		settings = append(settings, cluster.Setting{Name: "select_sequential_consistency", Value: "1"})
 	}
+	from := " FROM (" + query + ")" + settingsClause(settings)
 
 	var received, total uint64
-	err := s.scans.query(ctx, "SELECT *, count() OVER () FROM ("+query+")"+settingsClause(settings), func(row driver.Rows) error {
-		received++
-		return read(row, &total)
-	})
+	ask := func() error {
+		return s.scans.query(ctx, "SELECT *, count() OVER ()"+from, func(row driver.Rows) error {
+			received++
+			return read(row, &total)
+		})
+	}
+	err := ask()
+
+	// An empty answer has no such number, so that is asked for by itself. Its rows may have come just now.
+	if err == nil && received == 0 && s.scans.overHTTP != nil {
+		total = 1 // in case this answer is lost too
+		err = s.scans.query(ctx, "SELECT count()"+from, func(row driver.Rows) error { return row.Scan(&total) })
+		if err == nil && total > 0 {
+			err = ask()
+		}
+	}
 
 	switch {
 	case codeOf(err) == codeAccessDenied:
@@ -71,13 +89,28 @@ func (s *server) scan(ctx context.Context, d *sqltext.Definition, query string, 
 	return err
 }
 
+// filtersRows reports whether the server keeps rows of a table from this user, by a row policy or
+// by additional_table_filters. The plan of a query shows that, and takes no grant beyond SELECT.
+func (s *server) filtersRows(ctx context.Context, name table.Name) (isFiltered bool, err error) {
+	err = s.sql.query(ctx, "EXPLAIN actions = 1 SELECT 1 FROM "+name.SQL()+" SETTINGS final = 0", func(row driver.Rows) error {
+		var line string
+		err := row.Scan(&line)
+		isFiltered = isFiltered || filterStep.MatchString(line)
+		return err
+	})
+	if codeOf(err) == codeAccessDenied {
+		return false, nil // the first scan names the grant
+	}
+	return isFiltered, err
+}
+
 // letterState is one version of a dead letter.
 type letterState struct {
 	offset, milliseconds int64
 	isReplayed           bool
 }
 
-func (c censusServers) Letters(ctx context.Context, name table.Name, mapping string, r census.Range) (offsets []int64, end int64, err error) {
+func (c censusServers) Letters(ctx context.Context, name table.Name, mapping string, r census.Range) (letters []census.Letter, end int64, err error) {
 	shards, err := c.writer.Shards(ctx)
 	if err != nil {
 		return nil, 0, err
@@ -102,11 +135,11 @@ func (c censusServers) Letters(ctx context.Context, name table.Name, mapping str
 		return cmp.Or(cmp.Compare(a.offset, b.offset), cmp.Compare(b.milliseconds, a.milliseconds))
 	})
 	for _, state := range slices.CompactFunc(states, func(a, b letterState) bool { return a.offset == b.offset }) {
-		if !state.isReplayed && state.offset < end {
-			offsets = append(offsets, state.offset)
+		if state.offset < end {
+			letters = append(letters, census.Letter{Offset: state.offset, IsReplayed: state.isReplayed})
 		}
 	}
-	return offsets, end, nil
+	return letters, end, nil
 }
 
 // readLetterStates reads the first page of a range. A server without the table has no letters.

@@ -39,6 +39,16 @@ func (t *censusTable) CatchUp(ctx context.Context) (doubt string, err error) {
 			return "", err
 		}
 		doubt = cmp.Or(doubt, why)
+
+		for _, s := range sh.asked {
+			isFiltered, err := s.filtersRows(ctx, sh.definition.Name)
+			if err != nil {
+				return "", err
+			}
+			if isFiltered {
+				doubt = cmp.Or(doubt, "a row policy or a profile's filter may hide rows from the user "+s.user+"; audit as a user who sees all")
+			}
+		}
 	}
 	return doubt, nil
 }

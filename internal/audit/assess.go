@@ -30,6 +30,7 @@ const (
 	unlessOlderRows = "the table has rows that are older than its position columns; repair a range that begins after those"
 	unlessWhichRows = "no `meta: index` column tells which rows are absent"
 	unlessCreated   = "the table does not exist; create it first"
+	unlessStopped   = "they fail, and dead_letters.stop keeps them from becoming dead letters"
 )
 
 // outcome is what an offset counts as, unless it has a fault.
@@ -113,11 +114,14 @@ func (a *assessor) each(p *page, visit func(offset int64, v *assessment)) {
 func (a *assessor) offset() int64 { return a.page.start + int64(a.at) }
 
 func (a *assessor) compareTables() {
+	// A repair's dead letter has come after the checksums were compared.
+	isInChecksums := !a.page.lettered.has(a.at) || a.page.sent.has(a.at)
+
 	for i := range a.tables {
 		t := &a.tables[i]
 		t.due, t.laterDue = cutMessage(t.laterDue, a.at)
 		t.stored, t.laterStored = cutMessage(t.laterStored, a.at)
-		if a.page.tables[i].isBalanced && a.targets[i].Uncountable == "" && !a.page.lettered.has(a.at) {
+		if a.page.tables[i].isBalanced && a.targets[i].Uncountable == "" && isInChecksums {
 			t.stored = t.due
 		}
 		t.difference = compare(t.due, t.stored, a.targets[i].Index >= 0)
@@ -243,6 +247,9 @@ func (a *assessor) assessRefused(k kind) {
 	}
 
 	obstacle := ""
+	if a.page.stopped.has(a.at) {
+		obstacle = unlessStopped
+	}
 	for i := range a.tables {
 		if excuse := a.excuse(i); excuse != "" {
 			a.findIn(i, Unjudged, excuse, "")
@@ -305,6 +312,8 @@ func (a *assessor) assessAbsence(table int) {
 		reason = whySomeRows
 	}
 	switch {
+	case a.page.stopped.has(a.at):
+		obstacle = unlessStopped
 	case a.targets[table].counter == nil:
 		obstacle = unlessCreated
 	case a.mayBeAmongOlderRows(table):

@@ -184,6 +184,19 @@ func TestRandomRemovalsAndDoublingsAreFoundExactly(t *testing.T) {
 	}
 }
 
+// liveHeap waits for a collection during which the readers allocate next to nothing, as that would count as live.
+func liveHeap() uint64 {
+	var before, after runtime.MemStats
+	for {
+		runtime.ReadMemStats(&before)
+		runtime.GC()
+		runtime.ReadMemStats(&after)
+		if after.TotalAlloc-before.TotalAlloc < 16<<10 {
+			return after.HeapAlloc
+		}
+	}
+}
+
 func TestMemoryDoesNotGrowWithTheRange(t *testing.T) {
 	// Every bucket differs, and there are far more ranges than a report keeps.
 	peakFor := func(offsets int64) (peak uint64) {
@@ -191,10 +204,7 @@ func TestMemoryDoesNotGrowWithTheRange(t *testing.T) {
 		w.memoryLimit = 8 << 20
 		w.progress = func(done, _ int64) {
 			if done%(7*census.BucketOffsets) == 0 {
-				var stats runtime.MemStats
-				runtime.GC()
-				runtime.ReadMemStats(&stats)
-				peak = max(peak, stats.HeapAlloc)
+				peak = max(peak, liveHeap())
 			}
 		}
 
@@ -277,6 +287,32 @@ func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
 		return make([]row, 1)
 	}
 	check(w, Totals{Rows: 19800, Repeated: 100, Unjudged: 100}, whyOlderRows)
+}
+
+func TestPartitionThatTheBrokerLeavesOutIsNotTakenForJudged(t *testing.T) {
+	w := plainWorld(100, func(int64) int { return 1 })
+	w.partitions, w.unlisted = 3, 2
+
+	report := w.audit(t)
+	text := report.Text() + report.Summary
+	if report.JudgedAll || !strings.Contains(text, "topic, partition 2") || !strings.Contains(report.Summary, "rows of 2 partition(s)") {
+		t.Errorf("one of three partitions gives\n%s", text)
+	}
+}
+
+func TestReplayDuringTheAuditLeavesNothingMissing(t *testing.T) {
+	w := plainWorld(100, nil)
+	w.isReplaying = true
+	w.rows = func(int, int64) []row {
+		if !w.hasReplayedRows {
+			return nil
+		}
+		return make([]row, 1)
+	}
+
+	if report := w.audit(t); report.Totals != (Totals{Rows: 100}) {
+		t.Error(report.Text() + report.Summary)
+	}
 }
 
 func TestBucketWithTooManyRowsIsTakenInParts(t *testing.T) {

@@ -190,6 +190,11 @@ func (l *ledger) postpone(p *page) {
 
 // settle recounts the pages that wait, has them repaired if that is wanted, and records them.
 func (l *ledger) settle(ctx context.Context) error {
+	if slices.ContainsFunc(l.window, func(p *page) bool { return p.hasReplays }) {
+		if err := catchUp(ctx, l.targets...); err != nil {
+			return err
+		}
+	}
 	if err := l.recount(ctx); err != nil {
 		return err
 	}
@@ -209,9 +214,9 @@ func (l *ledger) settle(ctx context.Context) error {
 // recount reads each table's rows of the pages in which its checksum differs.
 func (l *ledger) recount(ctx context.Context) error {
 	for i, t := range l.targets {
-		// A bucket without rows needs no scan, unless a repair is to rest on that.
+		// A bucket without rows needs no scan, unless a repair is to rest on that, or a replay may have added some.
 		pages := slices.DeleteFunc(slices.Clone(l.window), func(p *page) bool {
-			return p.tables[i].isBalanced || p.tables[i].storedRows == 0 && l.repairer == nil
+			return p.tables[i].isBalanced || p.tables[i].storedRows == 0 && l.repairer == nil && !p.hasReplays
 		})
 		if t.isCounted() && len(pages) > 0 {
 			if err := l.recountTable(ctx, i, pages); err != nil {

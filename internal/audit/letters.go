@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -30,8 +31,8 @@ type letters struct {
 	// lifetime is that of a letter in the table.
 	lifetime time.Duration
 
-	// published has the sorted offsets of those in the dead-letter topic.
-	published map[*partition][]int64
+	// published has those in the dead-letter topic, in order.
+	published map[*partition][]census.Letter
 	// publishedSince is the time, in milliseconds, before which that topic may have lost letters.
 	publishedSince int64
 }
@@ -71,7 +72,7 @@ func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partiti
 		return err
 	}
 
-	found := &publishedLetters{mapping: l.mapping, audited: map[source.Partition]*partition{}, offsets: map[*partition][]int64{}}
+	found := &publishedLetters{mapping: l.mapping, audited: map[source.Partition]*partition{}, letters: map[*partition][]census.Letter{}}
 	for _, ofTopic := range partitions {
 		for _, p := range ofTopic {
 			found.audited[source.Partition{Topic: p.Partition.Topic, Name: p.Partition.Name}] = p
@@ -95,9 +96,9 @@ func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partiti
 		}
 	}
 
-	l.published = found.offsets
-	for _, offsets := range l.published {
-		slices.Sort(offsets)
+	l.published = found.letters
+	for _, ofPartition := range l.published {
+		slices.SortFunc(ofPartition, func(a, b census.Letter) int { return cmp.Compare(a.Offset, b.Offset) })
 	}
 	return nil
 }
@@ -107,7 +108,7 @@ type publishedLetters struct {
 	mapping string
 	// audited goes by the topic and the name, as a letter has no topic id.
 	audited map[source.Partition]*partition
-	offsets map[*partition][]int64
+	letters map[*partition][]census.Letter
 	count   int
 }
 
@@ -117,7 +118,7 @@ func (f *publishedLetters) add(messages []source.Message) error {
 		p := f.audited[source.Partition{Topic: header(m, "sink_topic"), Name: header(m, "sink_partition")}]
 		offset, err := strconv.ParseInt(header(m, "sink_offset"), 10, 64)
 		if err == nil && p != nil && p.Start <= offset && offset < p.End && header(m, "sink_mapping") == f.mapping {
-			f.offsets[p] = append(f.offsets[p], offset)
+			f.letters[p] = append(f.letters[p], census.Letter{Offset: offset})
 			f.count++
 		}
 	}
@@ -142,7 +143,7 @@ type letterCursor struct {
 	letters   *letters
 	partition *partition
 	// stored has the table's letters up to end that have not been passed, and published those of the topic.
-	stored, published []int64
+	stored, published []census.Letter
 	end               int64
 }
 
@@ -152,8 +153,8 @@ func (l *letters) cursor(p *partition) *letterCursor {
 
 // mark notes in the partition's next page which of its offsets have a letter.
 func (c *letterCursor) mark(ctx context.Context, p *page) error {
-	c.published = markOffsets(p, c.published)
-	c.stored = markOffsets(p, c.stored)
+	c.published = markLetters(p, c.published)
+	c.stored = markLetters(p, c.stored)
 
 	for c.end < p.end {
 		next := census.Range{Partition: c.partition.Partition, Start: c.end, End: min(c.end+lookAhead, c.partition.End)}
@@ -161,16 +162,19 @@ func (c *letterCursor) mark(ctx context.Context, p *page) error {
 		if err != nil {
 			return err
 		}
-		c.stored, c.end = markOffsets(p, stored), end
+		c.stored, c.end = markLetters(p, stored), end
 	}
 	return nil
 }
 
-// markOffsets returns the offsets that are behind the page.
-func markOffsets(p *page, offsets []int64) []int64 {
-	for len(offsets) > 0 && offsets[0] < p.end {
-		p.lettered.add(uint32(offsets[0] - p.start))
-		offsets = offsets[1:]
+// markLetters returns the letters that are behind the page.
+func markLetters(p *page, letters []census.Letter) []census.Letter {
+	for ; len(letters) > 0 && letters[0].Offset < p.end; letters = letters[1:] {
+		if letters[0].IsReplayed {
+			p.hasReplays = true
+		} else {
+			p.lettered.add(uint32(letters[0].Offset - p.start))
+		}
 	}
-	return offsets
+	return letters
 }

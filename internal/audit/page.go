@@ -97,6 +97,10 @@ type page struct {
 	track *track
 	// lettered marks the offsets that have a dead letter, and sent those that a repair has sent.
 	lettered, sent marks
+	// stopped marks those that have failed in a repair, and that dead_letters.stop has kept from getting a letter.
+	stopped marks
+	// hasReplays says that a letter has been replayed, perhaps after the checksums were read.
+	hasReplays bool
 	// previous is the last offset before the page that leaves a trace, or -1.
 	previous int64
 }

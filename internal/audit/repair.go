@@ -89,7 +89,7 @@ func (r *repairer) repair(ctx context.Context, pages []*page, recount func(conte
 		if err != nil || !hasSent {
 			return err
 		}
-		if err := r.catchUp(ctx); err != nil {
+		if err := catchUp(ctx, r.targets...); err != nil {
 			return err
 		}
 		if err := recount(ctx); err != nil {
@@ -128,18 +128,6 @@ func (r *repairer) followGroup(ctx context.Context, pages []*page) error {
 			p.partition.confirmed = 0 // the daemon has begun, and nobody knows where
 		default:
 			p.partition.confirmed = min(p.partition.confirmed, int64(confirmed[partition.Name]))
-		}
-	}
-	return nil
-}
-
-func (r *repairer) catchUp(ctx context.Context) (err error) {
-	for _, t := range r.targets {
-		if !t.isCounted() {
-			continue
-		}
-		if t.doubt, err = t.counter.CatchUp(ctx); err != nil {
-			return err
 		}
 	}
 	return nil
@@ -245,9 +233,9 @@ func (r *repairer) send(ctx context.Context, isFirstTry bool) error {
 	}
 
 	publisher, _ := a.Source.(source.Publisher)
-	letters := &letterWriter{writer: deadletter.NewWriter(a.DeadLetters, r.tables.Main(), publisher)}
+	letters := &letterWriter{writer: deadletter.NewWriter(a.DeadLetters, r.tables.Main(), publisher), writesNone: a.Policy.StopAtBadMessage}
 	policy, stream := a.Policy, a.Stream(r.tables.Main())
-	policy.Exact, policy.DropAfter = false, 0
+	policy.Exact, policy.DropAfter, policy.StopAtBadMessage = false, 0, false
 	options := deliver.Options{
 		Policy: policy, Tables: r.tables, DeadLetters: letters, Logger: a.Log,
 		Carrier: mirror.NewCarrier(stream), Truncator: mirror.NewTruncator(stream), Versions: mirror.NewVersionGuard(stream),
@@ -260,22 +248,31 @@ func (r *repairer) send(ctx context.Context, isFirstTry bool) error {
 	for _, o := range b.orders {
 		o.page.sent.add(o.at)
 	}
-	for _, id := range letters.written {
+	for _, id := range letters.failed {
 		o := b.orders[id]
-		o.page.lettered.add(o.at)
+		if letters.writesNone {
+			o.page.stopped.add(o.at)
+		} else {
+			o.page.lettered.add(o.at)
+		}
 	}
 	return nil
 }
 
 // letterWriter stores the dead letters of one batch, and remembers whose they are.
 type letterWriter struct {
-	writer  *deadletter.Writer
-	written []transcode.MessageID
+	writer *deadletter.Writer
+	// writesNone is dead_letters.stop. A message that fails then stays missing, and holds up no other.
+	writesNone bool
+	failed     []transcode.MessageID
 }
 
 func (w *letterWriter) Write(ctx context.Context, rejected []transcode.Rejected, published deadletter.Published) error {
 	for i := range rejected {
-		w.written = append(w.written, transcode.IDOf(&rejected[i].Message))
+		w.failed = append(w.failed, transcode.IDOf(&rejected[i].Message))
+	}
+	if w.writesNone {
+		return nil
 	}
 	return w.writer.Write(ctx, rejected, published)
 }

@@ -7,12 +7,15 @@ import (
 	"strings"
 
 	"chsink/internal/table"
+	"chsink/source"
 )
 
 const (
 	// A report lists at most so many ranges for one finding, and for all together.
 	rangesOfFinding, rangesOfReport = 1000, 50_000
 	mostNotes                       = 50
+	// mostAbsent bounds the count of AbsentPartitions.
+	mostAbsent = 10_000
 )
 
 // Verdict says what is notable about the offsets of a finding.
@@ -44,8 +47,10 @@ type Report struct {
 
 	Partitions int `json:"partitions"`
 	// CutPartitions counts those in which the broker may have deleted the beginning of the range.
-	CutPartitions int   `json:"cut_partitions"`
-	Offsets       int64 `json:"offsets"`
+	CutPartitions int `json:"cut_partitions"`
+	// AbsentPartitions counts those of which a table has rows, and which the broker does not list.
+	AbsentPartitions int   `json:"absent_partitions"`
+	Offsets          int64 `json:"offsets"`
 	Totals
 	// Recounts is how often a table was scanned because checksums differed.
 	Recounts int `json:"recounts"`
@@ -54,6 +59,7 @@ type Report struct {
 	Notes    []string   `json:"notes"`
 
 	bySubject map[subject]*Finding
+	absent    map[source.Partition]bool
 	// ranges counts those of all findings, and notesLeftOut the notes beyond the limit.
 	ranges, notesLeftOut int
 }
@@ -110,7 +116,7 @@ type subject struct {
 }
 
 func newReport(mapping string) *Report {
-	return &Report{Mapping: mapping, Findings: []*Finding{}, Notes: []string{}, bySubject: map[subject]*Finding{}}
+	return &Report{Mapping: mapping, Findings: []*Finding{}, Notes: []string{}, bySubject: map[subject]*Finding{}, absent: map[source.Partition]bool{}}
 }
 
 // count adds one offset to the totals.
@@ -181,6 +187,14 @@ func (r *Range) join(next Range) {
 	r.Offsets += next.Offsets
 }
 
+// addAbsent takes a partition that has rows and was not read. RocketMQ lists no queues of a broker that is away.
+func (r *Report) addAbsent(p source.Partition) {
+	if len(r.absent) < mostAbsent {
+		r.absent[p] = true
+		r.note("There are rows of %s, partition %s, but the broker does not list that partition, so it was not audited.", p.Topic, p.Name)
+	}
+}
+
 // note adds a sentence, unless the report has it already.
 func (r *Report) note(format string, args ...any) {
 	text := fmt.Sprintf(format, args...)
@@ -208,7 +222,8 @@ func (r *Report) finish() {
 
 	isInDoubt := func(f *Finding) bool { return f.Verdict == Unjudged || f.Verdict == Unconfirmed }
 	r.OK = r.Missing == 0 && r.Repeated == 0
-	r.JudgedAll = r.CutPartitions == 0 && !slices.ContainsFunc(r.Findings, isInDoubt)
+	r.AbsentPartitions = len(r.absent)
+	r.JudgedAll = r.CutPartitions == 0 && r.AbsentPartitions == 0 && !slices.ContainsFunc(r.Findings, isInDoubt)
 	r.Summary = r.summary()
 }
 
@@ -251,6 +266,9 @@ func (r *Report) summary() string {
 	}
 	if r.CutPartitions > 0 {
 		doubts = append(doubts, fmt.Sprintf("the broker may have deleted the beginning of the range in %d partition(s)", r.CutPartitions))
+	}
+	if r.AbsentPartitions > 0 {
+		doubts = append(doubts, fmt.Sprintf("there are rows of %d partition(s) that the broker does not list", r.AbsentPartitions))
 	}
 	if len(doubts) == 0 {
 		doubts = append(doubts, "some rows of those messages could not be judged")

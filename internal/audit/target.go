@@ -66,10 +66,23 @@ func openTarget(ctx context.Context, servers census.Servers, plan *decode.Plan, 
 // isCounted reports whether the servers are asked for the table's rows.
 func (t *target) isCounted() bool { return t.counter != nil && t.Uncountable == "" }
 
+// catchUp has later scans see the rows that have been acknowledged by now. A doubt stays, as earlier scans are still in use.
+func catchUp(ctx context.Context, targets ...*target) (err error) {
+	for _, t := range targets {
+		if !t.isCounted() || t.doubt != "" {
+			continue
+		}
+		if t.doubt, err = t.counter.CatchUp(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // survey looks at all that the tables have of the topics, also outside the range.
 func (a *audit) survey(ctx context.Context, topics []string, partitions []*partition, targets []*target) error {
 	for _, t := range targets {
-		if err := t.survey(ctx, topics, partitions); err != nil {
+		if err := t.survey(ctx, topics, partitions, a.report); err != nil {
 			return err
 		}
 	}
@@ -100,11 +113,11 @@ func (a *audit) survey(ctx context.Context, topics []string, partitions []*parti
 	return nil
 }
 
-func (t *target) survey(ctx context.Context, topics []string, partitions []*partition) (err error) {
+func (t *target) survey(ctx context.Context, topics []string, partitions []*partition, report *Report) error {
 	if !t.isCounted() {
 		return nil
 	}
-	if t.doubt, err = t.counter.CatchUp(ctx); err != nil {
+	if err := catchUp(ctx, t); err != nil {
 		return err
 	}
 
@@ -114,7 +127,13 @@ func (t *target) survey(ctx context.Context, topics []string, partitions []*part
 	for _, p := range partitions {
 		t.topics[p.Partition.Topic].partitions[p.Partition.Name] = &partitionExtent{}
 	}
-	if err := t.counter.Survey(ctx, topics, t.addExtent); err != nil {
+	err := t.counter.Survey(ctx, topics, func(e census.Extent) {
+		t.addExtent(e)
+		if topic := t.topics[e.Topic]; topic != nil && topic.partitions[e.Partition] == nil && e.Rows > 0 {
+			report.addAbsent(source.Partition{Topic: e.Topic, Name: e.Partition})
+		}
+	})
+	if err != nil {
 		return err
 	}
 

@@ -38,6 +38,11 @@ type world struct {
 	deletedBefore int64
 	// unnamed counts the rows that are older than the position columns.
 	unnamed int64
+	// unlisted is how many of the last partitions the broker leaves out.
+	unlisted int
+	// isReplaying says that all messages are dead letters, which are replayed just as the audit asks for them.
+	// Their rows go to another replica, and so show only after the next catching up.
+	isReplaying, isReplayed, hasReplayedRows bool
 
 	traits      census.Traits
 	memoryLimit int
@@ -90,7 +95,7 @@ func (w *world) Locate(_ context.Context, topic string, at source.Start) (places
 	if at.Latest {
 		position = w.end
 	}
-	for number := range w.partitions {
+	for number := range w.partitions - w.unlisted {
 		places = append(places, source.Place{Partition: &source.Partition{Topic: topic, Name: strconv.Itoa(number)}, Position: source.Position(position)})
 	}
 	return places, nil
@@ -148,18 +153,22 @@ func (w *world) LetterLifetime(context.Context, table.Name) (time.Duration, erro
 func (w *world) AwaitInserts(context.Context, string, time.Duration) error { return nil }
 
 // Letters has short pages, so that they end within buckets.
-func (w *world) Letters(_ context.Context, _ table.Name, _ string, r census.Range) (offsets []int64, end int64, _ error) {
-	for end = r.Start; end < r.End && len(offsets) < 7; end++ {
-		if w.isLetter(numberOf(r.Partition), end) {
-			offsets = append(offsets, end)
+func (w *world) Letters(_ context.Context, _ table.Name, _ string, r census.Range) (letters []census.Letter, end int64, _ error) {
+	w.isReplayed = w.isReplaying
+	for end = r.Start; end < r.End && len(letters) < 7; end++ {
+		if w.isReplayed || w.isLetter(numberOf(r.Partition), end) {
+			letters = append(letters, census.Letter{Offset: end, IsReplayed: w.isReplayed})
 		}
 	}
-	return offsets, end, nil
+	return letters, end, nil
 }
 
 func (w *world) Traits() census.Traits { return w.traits }
 
-func (w *world) CatchUp(context.Context) (string, error) { return "", nil }
+func (w *world) CatchUp(context.Context) (string, error) {
+	w.hasReplayedRows = w.isReplayed
+	return "", nil
+}
 
 func (w *world) Survey(_ context.Context, topics []string, visit func(census.Extent)) error {
 	visit(census.Extent{Unnamed: w.unnamed})

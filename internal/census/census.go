@@ -18,13 +18,18 @@ const BucketOffsets = 4096
 type Servers interface {
 	// Open examines the plan's table on every shard.
 	Open(ctx context.Context, plan *decode.Plan) (Table, error)
-	// Letters lists, in order, the offsets in a range that have a dead letter which has not been
-	// replayed. The list has a limit, so it covers only the offsets before end.
-	Letters(ctx context.Context, name table.Name, mapping string, r Range) (offsets []int64, end int64, err error)
+	// Letters lists the dead letters of a range, in order. The list has a limit, so it covers only the offsets before end.
+	Letters(ctx context.Context, name table.Name, mapping string, r Range) (letters []Letter, end int64, err error)
 	// LetterLifetime is how long the table keeps a dead letter at least. It may be Forever.
 	LetterLifetime(ctx context.Context, name table.Name) (time.Duration, error)
 	// AwaitInserts returns when the servers show no insert with that log_comment, or after the patience.
 	AwaitInserts(ctx context.Context, comment string, patience time.Duration) error
+}
+
+// Letter is the latest version of one message's dead letter.
+type Letter struct {
+	Offset     int64
+	IsReplayed bool
 }
 
 // Forever is the lifetime of rows that no TTL removes.
@@ -34,7 +39,7 @@ const Forever = time.Duration(1<<63 - 1)
 // Count each scan the position columns once, and need a CatchUp before them.
 type Table interface {
 	Traits() Traits
-	// CatchUp chooses servers that have all rows which were acknowledged before the call. If it
+	// CatchUp chooses servers that show all rows which were acknowledged before the call. If it
 	// cannot be sure of that, it says why.
 	CatchUp(ctx context.Context) (doubt string, err error)
 	// Survey visits what the table has of each partition of the topics, and the rows that name none.

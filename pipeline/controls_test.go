@@ -89,6 +89,17 @@ func TestHeldBatchShowsInTheStatus(t *testing.T) {
 	})
 }
 
+// A resume waives nothing under paused: true, so the page must not offer one.
+func TestMappingThatItsConfigurationPausesIsNotHeld(t *testing.T) {
+	play(t, strings.Replace(ordersMapping, "name: m", "name: m, paused: true, dead_letters: {stop: true}", 1), func(s *scene) {
+		s.report("", nil)
+		s.deliverJunk(s.assign("orders", 0, 1), 1) // as the batch of an earlier owner comes in spite of a pause
+		if m := s.status(); m.Held || m.Quotes || m.BacklogBytes == 0 {
+			t.Errorf("the mapping is %+v", m)
+		}
+	})
+}
+
 func TestProfilesAndPeersFollowAReload(t *testing.T) {
 	play(t, ordersMapping, func(s *scene) {
 		handler := s.pipeline.HTTPHandler()

@@ -29,6 +29,16 @@ func findLetters(ctx context.Context, m *inspect.Mapping, visit func(*decode.Let
 	return err
 }
 
+// hasNoLetters is false if the table cannot be read.
+func hasNoLetters(ctx context.Context, m *inspect.Mapping) bool {
+	found := false
+	err := findLetters(ctx, m, func(*decode.Letter) bool {
+		found = true
+		return false
+	})
+	return err == nil && !found
+}
+
 // lettersOf finds a mapping whose dead letters are about to be read.
 func (c controls) lettersOf(ctx context.Context, name string) (*inspect.Mapping, error) {
 	current := c.pipeline.supervisor.current()

@@ -33,7 +33,8 @@ func (c controls) StartReplay(order admin.ReplayOrder) (admin.Replay, error) {
 	return c.pipeline.replays.start(order, func(ctx context.Context, job *replayJob) error {
 		log := m.log.With("dry_run", order.DryRun)
 		log.Info("a replay of dead letters has begun")
-		result, err := c.replay(ctx, job, m, m.forCommands(current.config))
+		letters := m.forCommands(current.config)
+		result, err := c.replay(ctx, job, m, letters)
 
 		log = log.With("total", result.Total, "replayed", result.Replayed, "failed", result.Failed)
 		if err != nil {
@@ -41,7 +42,10 @@ func (c controls) StartReplay(order admin.ReplayOrder) (admin.Replay, error) {
 			return err
 		}
 		log.Info("the replay of dead letters has ended")
-		if !order.DryRun && result.Replayed > 0 && result.Failed == 0 {
+
+		// The letters of one group say nothing of the reason for which the latest are refused.
+		hasSucceeded := !order.DryRun && result.Replayed > 0 && result.Failed == 0
+		if hasSucceeded && (order.Group == "" || hasNoLetters(ctx, letters)) {
 			m.history.refusals.clear()
 		}
 		return nil

@@ -158,8 +158,11 @@ func statusOf(m *mapping, sources survey) status.Mapping {
 	s.PausedByConfiguration = m.pause.ByConfiguration
 	if s.PausedByConfiguration {
 		s.State, s.Cause, s.Reason = status.Paused, status.CauseOperator, "the configuration says paused: true"
+		s.Quotes = false
+		s.Held = false // a resume is refused
 	} else if s.PausedByCommand && s.BacklogBytes == 0 {
 		s.State, s.Cause, s.Reason = status.Paused, status.CauseOperator, "sink pause has stopped it, until sink resume or a restart"
+		s.Quotes = false
 	}
 	return s
 }
@@ -254,6 +257,7 @@ func tablesOf(m *mapping, sources survey) []status.Table {
 		own := statusOfWorker(m, worker, sources, lasting)
 		if m.pause.Active() && own.BacklogBytes == 0 {
 			own.State, own.Cause, own.Reason = status.Paused, status.CauseOperator, ""
+			own.Quotes = false
 		}
 		tables = append(tables, status.Table{
 			Table: worker.Table().String(), State: own.State, Cause: own.Cause, Reason: own.Reason, Quotes: own.Quotes, Refusing: own.Refusing,

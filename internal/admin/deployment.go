@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"chsink/internal/status"
@@ -28,6 +29,8 @@ type deployment struct {
 	http       *http.Client
 	// The first of these is for callers who may see messages, and the second for all others.
 	trusted, public audience
+	// claim is nil unless this instance is about to start a replay. It then has the mapping's name, as it was given.
+	claim atomic.Pointer[string]
 }
 
 // audience has the answers for one kind of caller, so that neither kind waits for the other or gets its answers.
@@ -148,49 +151,6 @@ func askPeer[T any](ctx context.Context, c client, limit time.Duration, method, 
 		refused.text = ""
 	}
 	return value, err
-}
-
-// Outcome is what a pause or a resume has come to on one instance.
-type Outcome struct {
-	Address string `json:"address"`
-	Self    bool   `json:"self,omitempty"`
-	// Error says why the instance has not done it, or may not have.
-	Error string `json:"error,omitempty"`
-	Paused
-	Resumed
-}
-
-// act has each instance that runs a mapping do one thing, once. A second resume would waive what
-// nobody has agreed to, so the instances are told apart anew first.
-func (d *deployment) act(ctx context.Context, mapping, route string, here func() (Outcome, error)) ([]Outcome, error) {
-	defer d.trusted.tables.forget()
-	defer d.trusted.overview.forget()
-
-	isNamed := func(m status.Mapping) bool { return mapping == "" || m.Name == mapping }
-	members := slices.DeleteFunc(d.survey(ctx, true), func(m member) bool {
-		return m.err == nil && !slices.ContainsFunc(m.status.Mappings, isNamed)
-	})
-	if len(members) == 0 {
-		return nil, fmt.Errorf("there is no mapping %q", mapping)
-	}
-
-	c := d.client(true, len(members))
-	outcomes := make([]Outcome, len(members))
-	var all sync.WaitGroup
-	for i, m := range members {
-		all.Go(func() {
-			outcome, err := Outcome{}, m.err
-			if m.isSelf {
-				outcome, err = here()
-			} else if err == nil {
-				// A pause that cannot confirm answers only after the peer's own commandLimit.
-				outcome, err = askPeer[Outcome](context.WithoutCancel(ctx), c, commandLimit+peerLimit, http.MethodPost, m.address, route)
-			}
-			outcomes[i] = Outcome{Address: m.address, Self: m.isSelf, Error: textOf(err), Paused: outcome.Paused, Resumed: outcome.Resumed}
-		})
-	}
-	all.Wait()
-	return outcomes, nil
 }
 
 func textOf(err error) string {

@@ -24,6 +24,8 @@ type peer struct {
 	peers     []string
 	replaying atomic.Bool
 	resumes   atomic.Int32
+	// adjust, if set, changes the mapping in each status.
+	adjust atomic.Pointer[func(*status.Mapping)]
 
 	server *httptest.Server
 }
@@ -49,11 +51,17 @@ func (p *peer) Token() string   { return p.token }
 func (p *peer) Peers() []string { return p.peers }
 
 func (p *peer) Status() status.Status {
-	return status.Status{Version: "1", Started: p.started, Mappings: []status.Mapping{{
+	m := status.Mapping{
 		Name: "m", State: status.Waiting, Reason: "private", Quotes: true, LagMessages: 5, Replaying: p.replaying.Load(),
 		History: make([]status.Point, 1+p.started.Unix()), Partitions: []status.Partition{{Partition: fmt.Sprint(p.started.Unix())}},
-	}}}
+	}
+	if adjust := p.adjust.Load(); adjust != nil {
+		(*adjust)(&m)
+	}
+	return status.Status{Version: "1", Started: p.started, Mappings: []status.Mapping{m}}
 }
+
+func (p *peer) set(adjust func(*status.Mapping)) { p.adjust.Store(&adjust) }
 
 func (p *peer) Tables(string) (status.Tables, error) {
 	return status.ListTables([]status.Table{{Table: "a", State: status.Running, Rows: 2}, {Table: "b", State: status.Stalled, Reason: "private", Quotes: true}}), nil
@@ -134,12 +142,11 @@ func TestPeerThatMisbehavesMakesTheLagUnknown(t *testing.T) {
 	all := newPeers(t, "", "")
 	all[0].peers = nil
 	all[0].addServer(t, http.RedirectHandler(all[1].server.URL+"/api/status", http.StatusFound))
-	all[0].addServer(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, peerAnswerBytes+1)) }))
 	all[0].addServer(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "{}") }))
 	all[0].addServer(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }))
 
 	overview, text := call[Overview](t, all[0], client{}, "GET", "instances")
-	for _, want := range []string{"302 Found", "larger than the limit of 16 MiB", "not sink's", "no answer within 3s"} {
+	for _, want := range []string{"302 Found", "not sink's", "no answer within 3s"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("%q is missing from %s", want, text)
 		}
@@ -147,6 +154,68 @@ func TestPeerThatMisbehavesMakesTheLagUnknown(t *testing.T) {
 	if m := overview.Mappings[0]; !m.LagUnknown || m.LagMessages != 5 {
 		t.Errorf("got %+v", m)
 	}
+}
+
+// This asks without a time limit, which a slow machine would meet first.
+func TestPeersShareTheLimitOfTheirAnswers(t *testing.T) {
+	large := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 1<<20+1)) }))
+	defer large.Close()
+
+	d := newDeployment(&peer{})
+	_, err := ask[status.Status](t.Context(), d.client(false, mostPeers), http.MethodGet, large.URL)
+	if !strings.Contains(fmt.Sprint(err), "larger than the limit of 1 MiB") {
+		t.Errorf("got %v", err)
+	}
+	if limit := d.client(false, 1).answerLimit; limit != peerAnswerBytes {
+		t.Errorf("a single peer may send %d bytes", limit)
+	}
+}
+
+func TestSumHasWhatCannotBeAdded(t *testing.T) {
+	all := newPeers(t, "", "")
+	all[0].set(func(m *status.Mapping) { m.UnfilledCount, m.TroubledCount = 2, 1 })
+	all[1].set(func(m *status.Mapping) {
+		m.UnfilledCount, m.TroubledCount = 2, 3
+		m.PausedByCommand, m.PausedByConfiguration, m.Replaying = true, true, true
+	})
+
+	overview, _ := call[Overview](t, all[0], client{}, "GET", "instances")
+	if m := overview.Mappings[0].Mapping; m.UnfilledCount != 2 || m.TroubledCount != 3 || !m.PausedByCommand || !m.PausedByConfiguration || !m.Replaying {
+		t.Errorf("got %+v", m)
+	}
+}
+
+func TestResumeWaivesOnlyTheHoldsThatWereShown(t *testing.T) {
+	heldFor := func(reason string) func(*status.Mapping) {
+		return func(m *status.Mapping) { m.State, m.Held, m.Reason = status.Paused, true, reason }
+	}
+	all := newPeers(t, "", "")
+	all[0].set(heldFor("a view has thrown"))
+
+	overview, _ := call[struct{ Mappings []struct{ Holds string } }](t, all[0], client{}, "GET", "instances")
+	expectResumes := func(what string, here int32) {
+		t.Helper()
+		c := client{http: all[0].server.Client(), answerLimit: maxAnswer}
+		_, err := ask[[]Outcome](t.Context(), c, "POST", all[0].server.URL+"/api/instances/resume?mapping=m&holds="+overview.Mappings[0].Holds)
+		got := [2]int32{all[0].resumes.Swap(0), all[1].resumes.Swap(0)}
+		if got != [2]int32{here, 0} || (err == nil) != (here > 0) {
+			t.Errorf("%s: got the resumes %v, and %v", what, got, err)
+		}
+	}
+	expectResumes("as shown", 1)
+
+	all[1].set(heldFor("offsets 5 to 9 are deleted"))
+	expectResumes("another instance is held too", 0)
+	all[1].adjust.Store(nil)
+
+	all[0].set(heldFor("offsets 5 to 9 are deleted"))
+	expectResumes("another reason", 0)
+
+	all[0].set(func(m *status.Mapping) {
+		heldFor("a view has thrown")(m)
+		m.Troubled = []status.TroubledTable{{Table: "b", State: status.Paused, Reason: "offsets 5 to 9 are deleted"}}
+	})
+	expectResumes("another table is held too", 0)
 }
 
 func TestAnonymousRequestsAskAPeerOnceASecond(t *testing.T) {
@@ -189,4 +258,22 @@ func TestReplayIsRefusedBesideAnotherOrWithoutDryRun(t *testing.T) {
 	expectRefusal("mapping=m&dry-run=true", "say dry_run=true or dry_run=false")
 	all[1].replaying.Store(true)
 	expectRefusal("mapping=m&dry_run=false", "is replaying the dead letters of m")
+}
+
+func TestReplayIsRefusedWhileAPeerIsAboutToStartOne(t *testing.T) {
+	all := newPeers(t, "", "")
+	start := func(p *peer) error {
+		c := client{http: p.server.Client(), answerLimit: maxAnswer}
+		_, err := ask[Replay](t.Context(), c, "POST", p.server.URL+"/api/dead-letters/replay?mapping=m&dry_run=false")
+		return err
+	}
+
+	// The second is asked for a replay while the first still waits for a third.
+	second := make(chan error, 1)
+	all[0].addServer(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { second <- start(all[1]) }))
+	testenv.Check(t, start(all[0]))
+	if err := <-second; !strings.Contains(fmt.Sprint(err), "is replaying the dead letters of m") {
+		t.Errorf("got %v", err)
+	}
+	testenv.Check(t, start(all[1])) // the double's replay has ended at once
 }

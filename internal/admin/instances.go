@@ -13,7 +13,7 @@ import (
 	"chsink/internal/status"
 )
 
-// This file has the routes below /api/instances, which are about this instance and its peers together.
+// This file has the routes below /api/instances that describe this instance and its peers together.
 
 func (r routes) overview(w http.ResponseWriter, request *http.Request) {
 	permit := r.access.permitOf(request)
@@ -29,22 +29,6 @@ func (d *deployment) overview(isTrusted bool) Overview {
 		return workOut()
 	}
 	return d.audience(isTrusted).overview.get("", workOut)
-}
-
-func (r routes) pauseAll(ctx context.Context, query url.Values) ([]Outcome, error) {
-	mapping := query.Get("mapping")
-	return r.deployment.act(ctx, mapping, "pause?"+url.Values{"mapping": {mapping}}.Encode(), func() (Outcome, error) {
-		paused, err := r.pause(ctx, query)
-		return Outcome{Paused: paused}, err
-	})
-}
-
-func (r routes) resumeAll(ctx context.Context, query url.Values) ([]Outcome, error) {
-	mapping := query.Get("mapping")
-	return r.deployment.act(ctx, mapping, "resume?"+url.Values{"mapping": {mapping}, "only": {query.Get("only")}}.Encode(), func() (Outcome, error) {
-		resumed, err := r.resume(ctx, query)
-		return Outcome{Resumed: resumed}, err
-	})
 }
 
 // AllTables has a mapping's tables, summed over the instances.

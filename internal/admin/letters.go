@@ -191,7 +191,13 @@ func (r routes) startReplay(ctx context.Context, query url.Values) (Replay, erro
 	}
 	order := ReplayOrder{Mapping: query.Get("mapping"), Group: query.Get("group"), DryRun: dryRun == "true"}
 
-	// Two replays of the same letters could store them twice.
+	// Two replays of the same letters could store them twice. The claim comes before the question,
+	// so of two instances that start at the same time, at least one sees the other.
+	if isOurs := r.deployment.claim.CompareAndSwap(nil, &order.Mapping); !isOurs {
+		return Replay{}, errors.New("another replay is being started; wait for its end")
+	}
+	defer r.deployment.claim.Store(nil)
+
 	for _, peer := range r.deployment.survey(ctx, true)[1:] {
 		for _, m := range peer.status.Mappings {
 			if m.Replaying && (order.Mapping == "" || m.Name == order.Mapping) {

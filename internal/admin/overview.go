@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -38,9 +39,11 @@ func (i Instance) name() string {
 }
 
 // Sum is a mapping on all instances: the sums of its figures, and the worst of its states.
-// Its pauses, its replay and its tables in trouble are only in the shares.
+// A flag is set if any instance has it. Its tables in trouble are listed only in the shares.
 type Sum struct {
 	status.Mapping
+	// Holds stands for all that a resume would waive, and changes with that. It is empty if no batch is held.
+	Holds  string  `json:"holds,omitempty"`
 	Shares []Share `json:"shares"`
 }
 
@@ -90,14 +93,37 @@ func emptySumOf(m status.Mapping) Sum {
 }
 
 func (s *Sum) add(instance int, m status.Mapping) {
+	// The instances share their tables and columns, so the counts of those are not added.
+	unfilled := max(s.UnfilledCount, m.UnfilledCount)
 	s.Add(m)
+	s.UnfilledCount = max(unfilled, len(s.Unfilled))
 	s.TableCount = max(s.TableCount, m.TableCount)
+	s.TroubledCount = max(s.TroubledCount, m.TroubledCount)
+
+	s.PausedByCommand = s.PausedByCommand || m.PausedByCommand
+	s.PausedByConfiguration = s.PausedByConfiguration || m.PausedByConfiguration
+	s.Replaying = s.Replaying || m.Replaying
 	s.Partitions = status.ListPartitions(append(s.Partitions, m.Partitions...))
 	s.addHistory(m.History)
+	if m.Held {
+		s.Holds = GroupID(s.Holds + describeHolds(m))
+	}
 
 	m.Topics, m.MatchedTopics, m.TableNames = nil, nil, nil
 	m.Partitions, m.History, m.Unfilled, m.FrequentUnknown = nil, nil, nil, nil
 	s.Shares = append(s.Shares, Share{Instance: instance, Mapping: m})
+}
+
+// describeHolds has what the page shows of a held mapping before it asks, and none of the figures that change meanwhile.
+func describeHolds(m status.Mapping) string {
+	text := fmt.Sprintf("%v %q %q", m.PausedByCommand, m.Cause, m.Reason)
+	for _, t := range m.Troubled {
+		if t.State != status.Paused {
+			return text // those that are paused come first
+		}
+		text += fmt.Sprintf(" %q %q %q", t.Table, t.Cause, t.Reason)
+	}
+	return fmt.Sprint(text, " ", m.TroubledCount) // those that are not listed may be paused too
 }
 
 // addHistory lines the points up at their ends, which are at most five seconds apart.

@@ -102,8 +102,15 @@ func (r routes) ready(w http.ResponseWriter, _ *http.Request) {
 // status answers anyone, but keeps the reasons that quote a message for those who may see messages.
 func (r routes) status(w http.ResponseWriter, request *http.Request) {
 	denied := r.access.check(request)
+	claim := r.deployment.claim.Load() // before the status, which has the replay by the time that its claim ends
 	current := statusFor(r.controller, denied == nil)
 	current.WrongToken = denied != nil && denied.wrongToken
+
+	for i, m := range current.Mappings {
+		if claim != nil && (*claim == m.Name || *claim == "" && len(current.Mappings) == 1) {
+			current.Mappings[i].Replaying = true
+		}
+	}
 	answer(w, current)
 }
 

@@ -41,6 +41,8 @@ type pageDaemon struct {
 	recent      []status.DeadLetter
 	replay      admin.Replay
 	unconfirmed string
+	// staysHeld has a resume change nothing, as when the batch fails again at once.
+	staysHeld bool
 	// calls has the commands and the reads of the dead-letter table.
 	calls []string
 }
@@ -79,9 +81,13 @@ func (d *pageDaemon) address() string { return d.server.Listener.Addr().String()
 
 // failWith has the proxy answer with a page of its own.
 func (d *pageDaemon) failWith(code int) {
+	d.answerWith(code, "<html><body><h1>The proxy's page</h1></body></html>")
+}
+
+func (d *pageDaemon) answerWith(code int, body string) {
 	answer := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(code)
-		fmt.Fprint(w, "<html><body><h1>The proxy's page</h1></body></html>")
+		fmt.Fprint(w, body)
 	})
 	d.proxyAnswer.Store(&answer)
 }
@@ -150,7 +156,11 @@ func (d *pageDaemon) Unpause(name string) error {
 }
 
 func (d *pageDaemon) Resume(name string) (admin.Resumed, error) {
-	d.command("resume", name, runningAgain)
+	d.command("resume", name, func(m *status.Mapping) {
+		if !d.staysHeld {
+			runningAgain(m)
+		}
+	})
 	return admin.Resumed{}, nil
 }
 

@@ -14,7 +14,8 @@ func TestStatusPageOnADouble(t *testing.T) {
 		"away": pageWhileAway, "figures": pageFigures, "order": pageOrder, "search": pageSearch, "selection": pageSelection,
 		"tables": pageTables, "unknown lag": pageUnknownLag,
 		"instances": pageInstances, "letters": pageLetters, "letters elsewhere": pageLettersElsewhere, "replay": pageReplay,
-		"self-paused": pageSelfPaused, "token": pageToken,
+		"self-paused": pageSelfPaused, "token": pageToken, "token and proxy": pageTokenAndProxy,
+		"outcome": pageOutcome, "instance returns": pageInstanceReturns,
 	})
 }
 
@@ -94,6 +95,10 @@ func pageWhileAway(b browser) {
 	b.refresh()
 	b.awaitNone("#notice")
 	b.await(`document.title === "sink: 8 running"`)
+
+	d.answerWith(http.StatusOK, `{"error": "sign in"}`)
+	b.refresh()
+	b.awaitText("#notice", "such as a proxy's login page")
 }
 
 func pageSelection(b browser) {

@@ -69,6 +69,58 @@ func pageToken(b browser) {
 	d.expectCalls("reasons", "reasons")
 }
 
+func pageTokenAndProxy(b browser) {
+	d := newPageDaemon(b.T, healthy("orders"))
+	d.token = "s3cret"
+	b.open(d.page())
+	b.useToken("s3cret")
+	b.awaitNone("#unlock")
+
+	d.failWith(http.StatusUnauthorized)
+	b.refresh()
+	b.await(`sessionStorage.getItem("token") === null`)
+	d.proxyAnswer.Store(nil)
+	b.refresh()
+	b.awaitText("#token-problem", "such as a proxy, has refused the token")
+}
+
+func pageOutcome(b browser) {
+	d := newPageDaemon(b.T, troubled("orders", status.Paused, status.CauseView, "a view has thrown"))
+	d.staysHeld = true
+	b.open(d.page())
+	b.press(".resume")
+	b.press("#question .yes")
+	b.awaitText(".outcome .warn", "The resume was accepted, but the mapping is still paused.")
+
+	d.change(func() { runningAgain(&d.status.Mappings[0]) })
+	b.refresh()
+	b.awaitText(".outcome .good", "It is resumed.")
+}
+
+func pageInstanceReturns(b browser) {
+	m := healthy("orders")
+	m.DeadLetters = 9
+	here, other := newPageDaemon(b.T, m), newPageDaemon(b.T, m)
+	here.peers = []string{other.address()}
+	other.failWith(http.StatusServiceUnavailable)
+	b.open(here.page())
+	b.press(".to-letters")
+	b.awaitText(".letters", "No dead letters")
+
+	// Its dead letters are no news.
+	here.change(func() { here.status.Mappings[0].DeadLetters++ })
+	other.proxyAnswer.Store(nil)
+	b.awaitText("dl", "Dead letters 19")
+	b.awaitText(".notes", "1 more dead letter since")
+
+	// A restart ends its pause.
+	b.press(".pause")
+	b.awaitText(".outcome", "It is paused on 2 of 2 instances.")
+	other.change(func() { runningAgain(&other.status.Mappings[0]) })
+	b.awaitText(".remarks", "on 1 of 2 instances")
+	b.awaitNone(".outcome")
+}
+
 func pageSelfPaused(b browser) {
 	const reason = "an open batch of orders was meant for another table than shop.orders; run the old configuration until it is closed, or run sink resume"
 	configured := troubled("archive", status.Paused, status.CauseOperator, "the configuration says paused: true")
@@ -227,8 +279,10 @@ func pageReplay(b browser) {
 	b.press(".to-letters")
 	b.press(".group .replay")
 	b.awaitText("#question", "Replay 1 dead letter of orders?", "total: … is out of range")
-	b.press("#question .no")
-	b.press(".letters .replay")
+	// The next question opens before the browser has announced the end of this one.
+	b.run(`document.querySelector("#question .no").click(); document.querySelector(".letters .replay").click()`)
+	b.run(`requestAnimationFrame(() => window.hasDrawn = true)`)
+	b.await("window.hasDrawn")
 	b.awaitText("#question", "All reasons")
 	d.expectCalls("reasons")
 

@@ -7,6 +7,14 @@ const quickLimit = 15000, slowLimit = 75000;
 export const get = (route, query) => request("GET", route, query, quickLimit);
 export const getSlowly = (route, query) => request("GET", route, query, slowLimit);
 
+const notSink = "something else has answered, such as a proxy's login page";
+
+export async function getOverview() {
+  const overview = await get("api/instances");
+  if (!overview?.permit || !overview.instances) throw new Error(notSink);
+  return overview;
+}
+
 export async function post(route, query) {
   try {
     return await request("POST", route, query, slowLimit);
@@ -34,7 +42,7 @@ async function request(method, route, query, limit) {
   try {
     return JSON.parse(body);
   } catch {
-    throw new Error("something else has answered, such as a proxy's login page");
+    throw new Error(notSink);
   }
 }
 

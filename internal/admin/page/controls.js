@@ -9,13 +9,19 @@ import {counted, nameOf} from "./words.js";
 export function controls(page, card) {
   const pauseButton = $(".pause", card), resumeButton = $(".resume", card), box = $(".outcome", card);
   const showLines = lineList($(".lines", box));
-  // lastDone is what the outcome on show is about: "paused" or "resumed".
-  let mapping, wasAllowed, wasStopped, lastDone, actions = 0;
+  // told is the outcome on show, and what it is about: "paused" or "resumed".
+  let mapping, wasAllowed, stoppedBefore, told = {lines: []}, actions = 0;
 
   function tell(lines, done = null) {
-    lastDone = done;
-    box.hidden = lines.length === 0;
-    showLines(lines);
+    told = {lines, done};
+    drawOutcome();
+  }
+
+  // A resume is accepted before its batch is tried, and ends only one kind of pause. So the status says whether it has worked.
+  function drawOutcome() {
+    const isPaused = mapping.shares.some(share => share.state === "paused");
+    box.hidden = told.lines.length === 0;
+    showLines(told.lines.map(line => isPaused && line.whilePaused ? line.whilePaused : line));
   }
 
   // A pause may take a minute, and can be resumed meanwhile. Only the latest action tells its outcome.
@@ -38,27 +44,21 @@ export function controls(page, card) {
   const pause = () => act(pauseButton, {route: "api/instances/pause", doing: "Pausing, and writing what has been read…", done: "paused"});
   const resume = query => act(resumeButton, {route: "api/instances/resume", query, doing: "Resuming…", done: "resumed"});
 
-  // The question may stay open for long, so the waiver is given only if the reasons are still those that it has shown.
+  // The question may stay open for long, so the daemon is told which reasons it has shown, and waives no others.
   async function waive() {
     if (!page.overview.permit.allowed) {
       tell([{tone: "bad", title: "Not resumed:", text: page.overview.permit.reason}]);
       return askForToken();
     }
-    const holds = holdsOf(mapping, page.overview.instances);
+    const {holds} = mapping, reasons = holdsOf(mapping, page.overview.instances);
     const rule = {text: "A resume waives the reason of each batch that is held, once. The mapping pauses again if it meets another."};
-    if (!await ask({title: `${mapping.name} has paused itself. Resume it?`, lines: [...holds, rule], yes: "Accept that and resume"})) return;
-
-    const {mappings, instances} = await page.refresh();
-    const now = mappings.find(m => m.name === mapping.name);
-    if (!page.away && now && JSON.stringify(holdsOf(now, instances)) === JSON.stringify(holds)) return resume({});
-    tell([{tone: "warn", title: "Not resumed:", text: "things have changed while you were being asked. Look at the reason again."}]);
+    if (await ask({title: `${mapping.name} has paused itself. Resume it?`, lines: [...reasons, rule], yes: "Accept that and resume"})) resume({holds});
   }
 
-  const isPausedByCommand = () => mapping.shares.some(share => share.paused_by_command);
   pauseButton.addEventListener("click", () => pauseButton.ariaDisabled || pause());
   resumeButton.addEventListener("click", () => {
     if (resumeButton.ariaDisabled) return;
-    if (isPausedByCommand()) resume({only: "pause"});
+    if (mapping.paused_by_command) resume({only: "pause"});
     else waive();
   });
   $("button", box).addEventListener("click", () => {
@@ -69,18 +69,19 @@ export function controls(page, card) {
   return m => {
     mapping = m;
 
-    // An outcome goes when it has been undone. It also goes with the token, as it may quote a message or ask for that.
-    const isStopped = isPausedByCommand() || Boolean(m.held), {allowed} = page.overview.permit;
-    const isUndone = isStopped !== wasStopped && lastDone === (isStopped ? "resumed" : "paused");
+    // An outcome goes when it has been undone on any instance. It also goes with the token, as it may quote a message or ask for that.
+    const stopped = m.shares.filter(share => share.paused_by_command || share.held).length, {allowed} = page.overview.permit;
+    const isUndone = told.done === "paused" && stopped < stoppedBefore || told.done === "resumed" && stopped > stoppedBefore;
     if (isUndone || allowed !== wasAllowed) tell([]);
-    wasStopped = isStopped;
+    else drawOutcome();
+    stoppedBefore = stopped;
     wasAllowed = allowed;
 
     const hadFocus = [pauseButton, resumeButton].includes(document.activeElement);
     pauseButton.hidden = m.shares.every(share => share.paused_by_command || share.paused_by_configuration);
-    resumeButton.hidden = !isPausedByCommand() && !m.held;
+    resumeButton.hidden = !m.paused_by_command && !m.held;
     pauseButton.disabled = resumeButton.disabled = Boolean(page.away);
-    put(resumeButton, isPausedByCommand() ? "Resume" : "Resume…");
+    put(resumeButton, m.paused_by_command ? "Resume" : "Resume…");
     pauseButton.ariaLabel = `Pause ${m.name}`;
     resumeButton.ariaLabel = `Resume ${m.name}`;
 
@@ -106,7 +107,10 @@ function linesOf(outcomes, done) {
   if (succeeded > 0) {
     const where = isAlone ? "" : ` on ${succeeded} of ${counted(outcomes.length, "instance")}`;
     const isConfirmed = done === "paused" && lines.length === 0;
-    lines.unshift({tone: lines.length > 0 ? "warn" : "good", text: `It is ${done}${where}.${isConfirmed ? " All that was read is written and confirmed." : ""}`});
+    lines.unshift({
+      tone: lines.length > 0 ? "warn" : "good", text: `It is ${done}${where}.${isConfirmed ? " All that was read is written and confirmed." : ""}`,
+      whilePaused: done === "resumed" && {tone: "warn", text: `The resume was accepted${where}, but the mapping is still paused.`},
+    });
   } else if (lines.length === 0) {
     lines.push({tone: "plain", text: "Nothing was paused."});
   }

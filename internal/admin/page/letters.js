@@ -32,11 +32,11 @@ function lettersView(page, name) {
   const replay = replayBox(page, name, read);
   $(".groups", node).before(replay.node);
 
-  // reading is the latest read: its reasons or its error, its time, and the mapping's count of dead letters by then.
+  // reading is the latest read: its reasons or its error, its time, and each instance's count of dead letters by then.
   let mapping, reading = null, reads = 0;
 
   async function read() {
-    const turn = ++reads, next = {at: timeOf(page.overview), countBefore: mapping.dead_letters, recent: []};
+    const turn = ++reads, next = {at: timeOf(page.overview), countsBefore: countsOf(mapping, page.overview), recent: []};
     put($(".count", node), "Reading the dead-letter table…");
     try {
       next.reasons = await getSlowly("api/dead-letters/reasons", {mapping: name});
@@ -57,7 +57,7 @@ function lettersView(page, name) {
     const isCounted = reasons && !reasons.denied;
     put($(".count", node), isCounted ? `${reasons.total === 0 ? "No dead letters" : counted(reasons.total, "dead letter")} in ${reasons.table}, at ${at}.` : "");
     $(".dry", node).hidden = $(".replay", node).hidden = !(reasons?.total > 0);
-    showNotes(notesOn(reading, mapping));
+    showNotes(notesOn(reading, countsOf(mapping, page.overview)));
 
     const groups = [...reasons?.groups ?? []];
     if (reasons?.others > 0) groups.push({id: "", count: reasons.total, kind: `All of them, with ${whole(reasons.others)} whose reasons are not listed`});
@@ -77,13 +77,17 @@ function lettersView(page, name) {
     if (!permit.allowed) return showNotes([{tone: "plain", text: `Dead letters are not shown: ${permit.reason}.`}]);
 
     if (reads === 0) read();
-    if (reading) showNotes(notesOn(reading, m));
+    if (reading) showNotes(notesOn(reading, countsOf(m, page.overview)));
     replay.show(m);
   }};
 }
 
-function notesOn({reasons, error, recent, countBefore}, m) {
-  const since = m.dead_letters - countBefore;
+// countsOf has a mapping's dead letters by the start of the instance that has counted them.
+const countsOf = (m, {instances}) => new Map(m.shares.map(share => [instances[share.instance].started, share.dead_letters]));
+
+function notesOn({reasons, error, recent, countsBefore}, counts) {
+  // Of an instance that was away at the time of the read, nobody knows which letters are new.
+  const since = [...counts].reduce((sum, [started, count]) => sum + count - (countsBefore.get(started) ?? count), 0);
   return [
     error && {key: "error", tone: "bad", title: "The dead-letter table could not be read:", text: error.message},
     reasons?.topic && {

@@ -1,10 +1,10 @@
 // The page's loop: ask for the overview, and draw it. Each of the other files draws one part.
-import {get} from "./api.js";
+import {getOverview} from "./api.js";
 import {keepingPlace} from "./dom.js";
 import {showHeader} from "./header.js";
 import {showInstances} from "./instances.js";
 import {mappingList} from "./list.js";
-import {dropWrongToken, showPermit, watchTokenForm} from "./token.js";
+import {dropToken, showPermit, watchTokenForm} from "./token.js";
 
 // A hidden tab asks only often enough to keep its title true.
 const refreshEvery = 2000, refreshHiddenEvery = 30000;
@@ -21,17 +21,18 @@ async function refresh() {
 
   let overview = page.overview, away = null;
   try {
-    overview = await get("api/instances");
+    overview = await getOverview();
   } catch (error) {
     away = error;
   }
-  if (turn !== asked) return overview; // a later request is under way, perhaps with another token
+  if (turn !== asked) return; // a later request is under way, perhaps with another token
 
   timer = setTimeout(refresh, document.hidden ? refreshHiddenEvery : refreshEvery);
-  if (away ? away.status === 401 : overview.permit.token === "wrong") dropWrongToken();
+  // sink itself gives anyone the overview, so a 401 is not its own.
+  if (away?.status === 401) dropToken("Something in front of sink, such as a proxy, has refused the token.");
+  if (!away && overview.permit.token === "wrong") dropToken("That token is wrong: it is not the one of http.token.");
   Object.assign(page, {overview, away});
   keepingPlace(draw);
-  return overview;
 }
 
 function draw() {

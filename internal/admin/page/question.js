@@ -3,8 +3,17 @@ import {$, lineList, put} from "./dom.js";
 
 const dialog = $("#question");
 const showLines = lineList($(".lines", dialog));
-$(".no", dialog).addEventListener("click", () => dialog.close());
-$(".yes", dialog).addEventListener("click", () => dialog.close("yes"));
+let settle;
+
+function answer(agrees) {
+  dialog.close();
+  settle(agrees);
+}
+
+$(".no", dialog).addEventListener("click", () => answer(false));
+$(".yes", dialog).addEventListener("click", () => answer(true));
+// This event is for Escape. It comes late, when the next question may be open already.
+dialog.addEventListener("close", () => dialog.open || settle(false));
 
 // ask resolves to true if the user agrees.
 export function ask({title, lines, yes}) {
@@ -12,7 +21,6 @@ export function ask({title, lines, yes}) {
   showLines(lines);
   put($(".yes", dialog), yes);
 
-  dialog.returnValue = "";
   dialog.showModal();
-  return new Promise(resolve => dialog.addEventListener("close", () => resolve(dialog.returnValue === "yes"), {once: true}));
+  return new Promise(resolve => settle = resolve);
 }

@@ -40,10 +40,10 @@ function accept(text) {
   return !flaw;
 }
 
-export function dropWrongToken() {
+export function dropToken(why) {
   if (!token) return;
   store("");
-  putOrHide($("#token-problem"), "That token is wrong: it is not the one of http.token.");
+  putOrHide($("#token-problem"), why);
 }
 
 export function askForToken() {

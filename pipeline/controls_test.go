@@ -141,7 +141,7 @@ func TestReplayThatIsStoppedFinishesItsBatchUnlessThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var r replays
 		start := func(batchTakes time.Duration) error {
-			_, err := r.start(admin.ReplayOrder{Mapping: "m"}, func(ctx context.Context, job *replayJob) error {
+			_, err := r.start(nil, admin.ReplayOrder{Mapping: "m"}, func(ctx context.Context, job *replayJob) error {
 				for done := 1; ctx.Err() == nil; done++ {
 					select {
 					case <-time.After(batchTakes):

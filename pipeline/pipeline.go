@@ -60,8 +60,6 @@ type Pipeline struct {
 	started   time.Time
 	// spent says that Run or Close has been called.
 	spent atomic.Bool
-	// replays are those of dead letters that the status page asks for.
-	replays replays
 }
 
 // shared is what a pipeline keeps through all its reloads. It is immutable.
@@ -178,7 +176,7 @@ func (p *Pipeline) HTTPHandler() http.Handler {
 // Close drops the connections. If Run has been called, it must have returned.
 func (p *Pipeline) Close() {
 	p.spent.Store(true)
-	p.replays.close()
+	p.supervisor.replays.close()
 	if registerer := p.shared.options.Registerer; registerer != nil {
 		registerer.Unregister(p.collector)
 	}

@@ -30,7 +30,7 @@ func (c controls) StartReplay(order admin.ReplayOrder) (admin.Replay, error) {
 	}
 	order.Mapping = m.config.Name
 
-	return c.pipeline.replays.start(order, func(ctx context.Context, job *replayJob) error {
+	return c.pipeline.supervisor.replays.start(m, order, func(ctx context.Context, job *replayJob) error {
 		log := m.log.With("dry_run", order.DryRun)
 		log.Info("a replay of dead letters has begun")
 		letters := m.forCommands(current.config)
@@ -77,13 +77,13 @@ func (c controls) replay(ctx context.Context, job *replayJob, m *mapping, letter
 	return result, err
 }
 
-func (c controls) LatestReplay() admin.Replay { return c.pipeline.replays.latest() }
+func (c controls) LatestReplay() admin.Replay { return c.pipeline.supervisor.replays.latest() }
 
 func (c controls) StopReplay() admin.Replay {
-	if job := c.pipeline.replays.job(); job != nil {
+	if job := c.pipeline.supervisor.replays.job(); job != nil {
 		job.stop(stoppedOnRequest)
 	}
-	return c.pipeline.replays.latest()
+	return c.pipeline.supervisor.replays.latest()
 }
 
 // replays runs the replays of dead letters that are asked for over HTTP, one at a time, and
@@ -95,7 +95,7 @@ type replays struct {
 }
 
 // start runs work on a goroutine of its own.
-func (r *replays) start(order admin.ReplayOrder, work func(context.Context, *replayJob) error) (admin.Replay, error) {
+func (r *replays) start(m *mapping, order admin.ReplayOrder, work func(context.Context, *replayJob) error) (admin.Replay, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.closed {
@@ -106,7 +106,7 @@ func (r *replays) start(order admin.ReplayOrder, work func(context.Context, *rep
 	}
 
 	ctx, cancel := context.WithCancel(context.Background())
-	job := &replayJob{order: order, cancel: cancel, ended: make(chan struct{})}
+	job := &replayJob{mapping: m, order: order, cancel: cancel, ended: make(chan struct{})}
 	job.replay = admin.Replay{ReplayOrder: order, Running: true, Started: time.Now().UTC()}
 	r.last = job
 	go func() { job.end(work(ctx, job)) }()
@@ -127,6 +127,28 @@ func (r *replays) latest() admin.Replay {
 		return admin.Replay{}
 	}
 	return job.state()
+}
+
+// handOver stops a replay whose mapping is not in the next setup. It calls release at once, or else
+// when that replay has ended, whose batch still needs the old connections.
+func (r *replays) handOver(next *setup, release func()) {
+	job := r.job()
+	if job == nil || next.byName[job.order.Mapping] == job.mapping {
+		release()
+		return
+	}
+
+	job.stop(stoppedByReload)
+	job.mu.Lock()
+	isRunning := job.replay.Running
+	if isRunning {
+		job.releases = append(job.releases, release)
+	}
+	job.mu.Unlock()
+
+	if !isRunning {
+		release()
+	}
 }
 
 // drain refuses further replays, and returns when the one under way has ended. That one may
@@ -155,14 +177,17 @@ func (r *replays) close() {
 // replayJob is one replay. It stops between two batches where it can: a batch that is cut off
 // stays marked, and on a table without a deduplication window the next replay may repeat its rows.
 type replayJob struct {
-	order  admin.ReplayOrder
-	cancel context.CancelFunc
-	ended  chan struct{}
+	mapping *mapping
+	order   admin.ReplayOrder
+	cancel  context.CancelFunc
+	ended   chan struct{}
 
 	mu     sync.Mutex
 	replay admin.Replay
 	// cutOff is nil until the job is asked to stop.
 	cutOff *time.Timer
+	// releases close the connections of the setups that reloads have replaced under it.
+	releases []func()
 }
 
 func (j *replayJob) state() admin.Replay {
@@ -211,7 +236,6 @@ func (j *replayJob) end(err error) {
 	j.cancel()
 
 	j.mu.Lock()
-	defer j.mu.Unlock()
 	if j.cutOff != nil {
 		j.cutOff.Stop()
 	}
@@ -220,5 +244,12 @@ func (j *replayJob) end(err error) {
 		j.replay.Error = err.Error()
 	} else {
 		j.replay.Stopped = "" // it was done before it could be stopped
+	}
+	releases := j.releases
+	j.releases = nil
+	j.mu.Unlock()
+
+	for _, release := range releases {
+		release()
 	}
 }

@@ -3,7 +3,9 @@ package pipeline
 import (
 	"context"
 	"log/slog"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -25,7 +27,12 @@ import (
 type letterStore struct {
 	store.Cluster
 	letters []*decode.Letter
+	// insertTakes is how long each insert of letters takes.
+	insertTakes time.Duration
+	closed      atomic.Bool
 }
+
+func (l *letterStore) Close() { l.closed.Store(true) }
 
 // add stores a letter whose message gives a row by now.
 func (l *letterStore) add(reason string) (group string) {
@@ -44,12 +51,13 @@ func (l *letterStore) ReadDeadLetters(ctx context.Context, _ table.Name, _ strin
 	return ctx.Err()
 }
 
-func (*letterStore) InsertDeadLetters(ctx context.Context, _ *decode.Plan, _ time.Duration, _ []cluster.Setting, _ []column.Block) error {
+func (l *letterStore) InsertDeadLetters(ctx context.Context, _ *decode.Plan, _ time.Duration, _ []cluster.Setting, _ []column.Block) error {
+	time.Sleep(l.insertTakes)
 	return ctx.Err()
 }
 
-// playWithLetters is play for ordersMapping, with letters as its first ClickHouse.
-func playWithLetters(t *testing.T, letters *letterStore, script func(*scene)) {
+// playWithLetters is play for ordersMapping, with letters as its first ClickHouse. shutDown does not wait.
+func playWithLetters(t *testing.T, letters *letterStore, script func(s *scene, shutDown func())) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &scene{
 			T: t, source: &scriptedSource{lags: map[*source.Assignment]*source.Lag{}}, model: simulation.NewClickHouse(1, 1),
@@ -79,7 +87,7 @@ func playWithLetters(t *testing.T, letters *letterStore, script func(*scene)) {
 		defer stop()
 		s.pass(sampleEvery / 10)
 		s.report("", nil)
-		script(s)
+		script(s, stop)
 	})
 }
 
@@ -92,13 +100,52 @@ func (s *scene) startReplay(group string) {
 func TestMappingStillRefusesAfterAReplayOfSomeLetters(t *testing.T) {
 	letters := &letterStore{}
 	groups := []string{letters.add("an old reason"), letters.add("the present reason")}
-	playWithLetters(t, letters, func(s *scene) {
+	playWithLetters(t, letters, func(s *scene, _ func()) {
 		s.deliverJunk(s.assign("orders", 0, 1), 1)
 		for i, isRefusing := range []bool{true, false} {
 			s.startReplay(groups[i])
-			if replay := s.pipeline.replays.latest(); replay.Replayed != 1 || replay.Error != "" || s.status().Refusing != isRefusing {
+			if replay := (controls{s.pipeline}).LatestReplay(); replay.Replayed != 1 || replay.Error != "" || s.status().Refusing != isRefusing {
 				t.Errorf("refusing is %v after %+v", s.status().Refusing, replay)
 			}
+		}
+	})
+}
+
+// Otherwise it would begin batch after batch, and shutdown_timeout would cut the last one off.
+func TestReplayIsStoppedAtTheStartOfAShutdown(t *testing.T) {
+	letters := &letterStore{insertTakes: 3 * time.Second}
+	letters.add("a reason")
+	playWithLetters(t, letters, func(s *scene, shutDown func()) {
+		s.source.change(func() { s.source.confirmTakes = 20 * time.Second }) // so that the drain is slow
+		s.flow(time.Second, s.assign("orders", 0, 1))
+		s.startReplay("")
+
+		shutDown()
+		s.pass(time.Second)
+		if replay := (controls{s.pipeline}).LatestReplay(); !replay.Running || replay.Stopped != stoppedByShutdown {
+			t.Errorf("the replay is %+v", replay)
+		}
+	})
+}
+
+func TestReloadLeavesAReplayItsConnectionsUntilItEnds(t *testing.T) {
+	letters := &letterStore{insertTakes: 10 * time.Second}
+	letters.add("a reason")
+	playWithLetters(t, letters, func(s *scene, _ func()) {
+		s.startReplay("")
+		s.mu.Lock()
+		s.file = strings.Replace(s.file, "clickhouse: {", "clickhouse: {username: other, ", 1)
+		s.mu.Unlock()
+
+		s.pass(3 * watchEvery)
+		replay, reloads := controls{s.pipeline}.LatestReplay(), s.pipeline.Status().Reloads
+		if reloads.Count != 1 || reloads.Error != "" || replay.Stopped != stoppedByReload || letters.closed.Load() {
+			t.Errorf("closed is %v after %+v, and the replay is %+v", letters.closed.Load(), reloads, replay)
+		}
+
+		s.pass(2 * letters.insertTakes)
+		if replay := (controls{s.pipeline}).LatestReplay(); replay.Running || replay.Replayed != 1 || !letters.closed.Load() {
+			t.Errorf("closed is %v after %+v", letters.closed.Load(), replay)
 		}
 	})
 }

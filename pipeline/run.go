@@ -75,8 +75,13 @@ func (p *Pipeline) work(ctx context.Context, hangups <-chan os.Signal, watch fun
 	p.shared.pool.Start()
 	defer p.shared.pool.Stop()
 
+	var replay sync.WaitGroup
+	replay.Go(func() {
+		<-life.reading.Done()
+		p.supervisor.replays.drain(life.writing)
+	})
 	p.supervisor.run(life, hangups, fail)
-	p.replays.drain(life.writing)
+	replay.Wait()
 	p.shared.log.Info("stopped")
 	if ctx.Err() == nil {
 		return context.Cause(reading)

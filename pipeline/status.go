@@ -56,7 +56,7 @@ func (p *Pipeline) Status() Status {
 		}
 	}
 
-	replay := p.replays.latest()
+	replay := p.supervisor.replays.latest()
 	for _, m := range s.mappings {
 		own := statusOf(m, sources)
 		own.Replaying = replay.Running && replay.Mapping == own.Name

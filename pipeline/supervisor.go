@@ -31,6 +31,8 @@ type supervisor struct {
 
 	setup   atomic.Pointer[setup]
 	reloads atomic.Pointer[status.Reloads]
+	// replays are those of dead letters that the status page asks for. They have a lock of their own.
+	replays replays
 }
 
 func newSupervisor(sh *shared, level *slog.LevelVar, w *watcher, first *setup) *supervisor {
@@ -193,7 +195,7 @@ func (s *supervisor) apply(life lifetime, cfg *config.Config) (int, error) {
 			g.start(life, next.mappingsOf(g), g.noteStop)
 		}
 	}
-	old.closeUnlessUsedBy(next)
+	s.replays.handOver(next, func() { old.closeUnlessUsedBy(next) })
 	s.removeUnusedMetrics(old, next)
 	return len(fresh), nil
 }

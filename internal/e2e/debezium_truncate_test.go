@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,8 +9,12 @@ import (
 	"syscall"
 	"testing"
 
+	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
 	"chsink/internal/status"
+	"chsink/pipeline"
+	"chsink/source"
+	"chsink/source/kafka"
 )
 
 const (
@@ -231,9 +236,24 @@ func TestTruncationThatOvertakesAReplayIsRepeated(t *testing.T) {
 	r.db.Query("ALTER TABLE t MODIFY COLUMN n Int32")
 
 	reached, release := r.holdInsert(testserver.BeforeOpen)
-	file := r.configure(r.mapping(applying))
+	p, err := pipeline.New(r.configure(r.mapping(applying)), pipeline.Options{Drivers: []source.Driver{kafka.Driver()}})
+	testenv.Check(t, err)
+	defer p.Close()
+
+	// The replay is stopped after its batch, which must not spare it the truncation.
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
 	var replay sync.WaitGroup
-	replay.Go(func() { r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", file}, "1 replayed") })
+	replay.Go(func() {
+		result, err := p.ReplayDeadLetters(ctx, pipeline.Selection{}, false, func(soFar pipeline.Replay) {
+			if soFar.Replayed > 0 {
+				stop()
+			}
+		})
+		if result.Replayed != 1 || err != nil {
+			t.Errorf("the replay gave %+v and %v", result, err)
+		}
+	})
 	reached()
 	r.change(truncatedAt(2), insertedAt(3, 2, 0))
 	release(testserver.Pass)

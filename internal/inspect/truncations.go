@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"chsink/internal/config"
 	"chsink/internal/decode"
@@ -101,7 +102,15 @@ func (r *replayer) noteSent(m *Mapping, messages []source.Message) {
 }
 
 // repeatTruncations removes the rows of letters that were retired between their reading and their insert.
+// A replay that has been stopped does so too, as no later one knows of those letters.
 func (r *replayer) repeatTruncations(ctx context.Context) error {
+	if ctx.Err() != nil {
+		const afterStop = 10 * time.Second
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), afterStop)
+		defer cancel()
+	}
+
 	for m, sent := range r.sent {
 		latest := map[table.Name]uint64{}
 		err := m.DeadLetters.Read(ctx, func(l *decode.Letter) error {

@@ -191,9 +191,9 @@ func TestStatusPageWorksBelowAPrefix(t *testing.T) {
 		return string(text), response.Request.URL
 	}
 	page, base := get(server.URL + "/sink")
-	script, _ := get(server.URL + "/sink/page.js")
+	script, _ := get(server.URL + "/sink/api.js")
 
-	// Each address in the page and its script is resolved as a browser does.
+	// Each address in the page and the script that asks for the status is resolved as a browser does.
 	var fetched []string
 	for _, match := range regexp.MustCompile(`(?:href="|src="|\bget\(["`+"`"+`])([\w./-]+)["?]`).FindAllStringSubmatch(page+script, -1) {
 		address, err := base.Parse(match[1])

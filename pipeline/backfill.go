@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"time"
 
 	"chsink/internal/backfill"
 	"chsink/internal/config"
+	"chsink/internal/inspect"
 	"chsink/source"
 )
 
@@ -101,21 +101,10 @@ func (p *Pipeline) newBackfillJob(ctx context.Context, request Backfill, out io.
 // listTopics gives a pattern the topics that it would have in the daemon's group now.
 func (j *backfillJob) listTopics(ctx context.Context) ([]string, error) {
 	m := j.original
-	if m.config.TopicPattern == "" {
-		return m.config.Topics, nil
-	}
-	listed, err := m.group.topics.subscriber.Topics(ctx)
+	own, err := inspect.TopicsOf(ctx, m.config, j.loaded.MappingsOf(m.group.id), m.group.source)
 	if err != nil {
 		return nil, err
 	}
-
-	slices.Sort(listed)
-	group := j.loaded.MappingsOf(m.group.id)
-	readers, _ := config.AssignTopics(group, listed)
-	own := slices.DeleteFunc(listed, func(topic string) bool {
-		at, isRead := readers[topic]
-		return !isRead || group[at].Name != m.config.Name
-	})
 	if len(own) == 0 {
 		return nil, fmt.Errorf("the topic_pattern of mapping %s matches no topic; run sink check", m.config.Name)
 	}

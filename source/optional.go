@@ -94,6 +94,14 @@ type Subscriber interface {
 	Subscribe(topics []Topic)
 }
 
+// MessageLimiter is a Subscriber that can read again, or sample, a topic to which it has not
+// subscribed. A command does that with the topics of a pattern, and no Topic describes those.
+type MessageLimiter interface {
+	// AllowMessages raises the MaxMessageBytes of all such topics to at least so many bytes.
+	// Any goroutine may call it.
+	AllowMessages(bytes int)
+}
+
 // Seeker is a source whose positions can be moved while it runs.
 type Seeker interface {
 	// Members names this member of the group, and all of them.

@@ -21,6 +21,9 @@ type Place struct {
 
 // ParsePlace reads earliest, latest, a time, or how long before now that was.
 func ParsePlace(text string, now time.Time) (Place, error) {
+	if mixesDays(text) {
+		return Place{}, ErrMixedDays
+	}
 	if ago, err := ParseDuration(text); err == nil {
 		return Place{Start: source.Start{Time: now.Add(-ago)}, Ago: ago}, nil
 	}

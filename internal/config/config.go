@@ -30,7 +30,7 @@ type Config struct {
 	HTTP            HTTP               `mapstructure:"http" help:"The listener for the status page, health, metrics and controls."`
 	Log             Log                `mapstructure:"log" help:"The log, which goes to standard error."`
 
-	// Warnings are about text that has loaded, and yet looks like a mistake. Each has its file and line.
+	// Warnings are about text that has loaded, and yet looks like a mistake. Each has its file and line, or its variable.
 	Warnings []string
 }
 

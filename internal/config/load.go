@@ -81,7 +81,7 @@ func Parse(document Document, drivers []source.Driver) (*Config, error) {
 	}
 
 	// A stray that has done no visible harm may be part of a name that is in use.
-	c.Warnings = strays.texts(document.Name)
+	c.Warnings = slices.Concat(strays.texts(document.Name), p.pastedWarnings(), p.mistypedVariables(document.Text))
 	return c, nil
 }
 
@@ -141,6 +141,9 @@ func (t tree) override(v *viper.Viper, typ reflect.Type, base, key string) {
 	case isOverridable(typ):
 		path := joinPath(base, key)
 		variable, value := lookUpVariable(path)
+		if variable != "" {
+			t.keyVariables[variable] = true
+		}
 		if value == "" {
 			return
 		}
@@ -170,7 +173,7 @@ func lookUpVariable(path string) (name, value string) {
 	if strings.Contains(path, "[") {
 		return "", ""
 	}
-	name = "SINK_" + strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(path))
+	name = variablePrefix + strings.ToUpper(strings.NewReplacer(".", "_", "-", "_").Replace(path))
 	return name, os.Getenv(name)
 }
 

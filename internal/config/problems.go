@@ -21,6 +21,9 @@ type problems struct {
 	choices  map[string][]string   // for keys that take one of a few words
 	found    []problem
 	standIns standIns
+
+	pasted       map[int]string  // the warning about a value on each line
+	keyVariables map[string]bool // the names of all variables that would set a key
 }
 
 type problem struct {
@@ -33,6 +36,7 @@ func newProblems(document Document, d drivers) *problems {
 	return &problems{
 		places:  places{file: document.Name, lines: map[string]int{}, variables: map[string]string{}},
 		drivers: d, folder: document.Folder, setAside: map[string]*yaml.Node{}, choices: map[string][]string{}, standIns: standIns{},
+		pasted: map[int]string{}, keyVariables: map[string]bool{},
 	}
 }
 

@@ -31,28 +31,31 @@ const (
 // isInvisible reports whether a character is a space that YAML does not take for one, or has no width.
 func isInvisible(char rune) bool { return char != ' ' && unicode.In(char, unicode.Zs, unicode.Cf) }
 
+func nameOfInvisible(char rune) string {
+	switch {
+	case char == '\u00a0':
+		return "a no-break space"
+	case char == '\u202f':
+		return "a narrow no-break space"
+	case char == '\u200b':
+		return "a zero-width space"
+	case char == '\ufeff':
+		return "a byte order mark"
+	case unicode.Is(unicode.Zs, char):
+		return "an unusual space"
+	}
+	return "an invisible character"
+}
+
 // text shows nothing of the line, which may have a password.
 func (s stray) text(file string) string {
-	name, remedy := "an invisible character", "delete it"
-	switch {
-	case s.char == '\u00a0':
-		name = "a no-break space"
-	case s.char == '\u202f':
-		name = "a narrow no-break space"
-	case s.char == '\u200b':
-		name = "a zero-width space"
-	case s.char == '\ufeff':
-		name = "a byte order mark"
-	case unicode.Is(unicode.Zs, s.char):
-		name = "an unusual space"
-	}
-
+	remedy := "delete it"
 	if s.position == besideValue {
 		remedy = "delete it, or put the value in quotes if it belongs there"
 	} else if s.position != inKey && unicode.Is(unicode.Zs, s.char) {
 		remedy = "replace it with a plain space"
 	}
-	return fmt.Sprintf("%s:%d: %s (%U) stands %s, in column %d; %s", file, s.line, name, s.char, s.position, s.column, remedy)
+	return fmt.Sprintf("%s:%d: %s (%U) stands %s, in column %d; %s", file, s.line, nameOfInvisible(s.char), s.char, s.position, s.column, remedy)
 }
 
 // strays has the first of each line, in order.

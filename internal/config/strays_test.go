@@ -45,18 +45,15 @@ func TestAStrayIsNamedOnItsOwnLine(t *testing.T) {
 	}
 }
 
-func TestInvisibleCharactersWithinTextAreTheUsersOwn(t *testing.T) {
+func TestInvisibleCharactersWithinQuotesAndCommentsAreTheUsersOwn(t *testing.T) {
 	for _, rest := range []string{
 		"# a~comment~",
 		"    name: n # it's~",
 		`    name: "~a\"~"`,
 		"    name: '~it''s~'",
 		"    name: \"a\n     ~b~\"",
-		"    name: a~b^c",
-		"    name: Note:~b",
-		"    name: it's~so",
 		"    name: &n '~'",
-		`    columns: [{"name":"~", value: a~b}, {name: '~~'}]`,
+		`    columns: [{"name":"~", value: 'a~b'}, {name: '~~'}]`,
 		"    filter: |\n      ~id > 1~\n\n      && s != 'a:~'\n    name: n",
 		"    routes:\n      - when: >- # why\n          id > 1~\n        table: t",
 	} {

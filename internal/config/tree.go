@@ -35,6 +35,10 @@ func (t tree) clean(n *yaml.Node, typ reflect.Type, path string) *yaml.Node {
 	if typ.Kind() == reflect.Pointer {
 		typ = typ.Elem()
 	}
+	if n.Kind == yaml.ScalarNode {
+		t.checkPasted(n, path)
+	}
+
 	switch {
 	case n.Tag == "!!null" && n.Value != "" && typ == reflect.TypeFor[column.FarTimes]():
 		return t.scalar(string(column.NullTime), typ, path) // here null is a word like any other

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"regexp"
@@ -45,6 +46,14 @@ func (s Size) String() string {
 	return fmt.Sprintf("%dB", int(s))
 }
 
+// ErrMixedDays says why a duration like 1d12h is refused.
+var ErrMixedDays = errors.New("days cannot be combined with another unit; write 36h or 1.5d, and not 1d12h")
+
+// mixesDays reports whether a text is numbers with units, of which one is days.
+func mixesDays(text string) bool {
+	return strings.Contains(text, "d") && regexp.MustCompile(`^([\d.]+(d|h|m|s|ms)){2,}$`).MatchString(text)
+}
+
 // ParseDuration takes one above zero, and also days.
 func ParseDuration(text string) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
@@ -56,6 +65,9 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	if err == nil && d > 0 {
 		return d, nil
+	}
+	if mixesDays(text) {
+		return 0, ErrMixedDays
 	}
 	if n, err := strconv.ParseFloat(text, 64); err == nil && n > 0 {
 		return 0, fmt.Errorf("%s has no unit; write %[1]ss or %[1]sms", text)

@@ -105,6 +105,8 @@ func (p previewPrinter) Unfilled(column status.UnfilledColumn) {
 	fmt.Fprintf(p.out, "warning: %v\n", column)
 }
 
+func (p previewPrinter) Unmatched(warning string) { fmt.Fprintf(p.out, "warning: %s\n", warning) }
+
 func (p previewPrinter) NoWitness() {
 	fmt.Fprintln(p.out, "ClickHouse has taken none of these messages. If it throws for every row, the mapping waits and makes no dead letter.")
 }

@@ -17,7 +17,7 @@ func NewOutlineSplitter(tree *datum.Tree, outline *Outline, exclude []Path) *Spl
 // Enter makes an object the value of a level. It may add to the tree what must stay as long as that value.
 func (s *Splitter) Enter(level int, n datum.Node) {
 	if s.exclude != nil {
-		s.exclude.apply(s.scope.Tree, &s.opener, n)
+		s.hideExcluded(n)
 	}
 
 	s.scope.record++

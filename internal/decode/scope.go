@@ -29,6 +29,8 @@ type Splitter struct {
 	scope   Scope
 	// Reach is how far the records have followed unnest.
 	Reach Reach
+	// Watch is nil in a running mapping.
+	Watch *ExcludeWatch
 }
 
 // Reach says how many steps of unnest any record has had, and what stood in place of the next.
@@ -66,12 +68,19 @@ func NewSplitter(tree *datum.Tree, unnest Path, exclude []Path) *Splitter {
 // Each visits the scopes of the record that has that place in its message. A scope is valid during its visit.
 func (s *Splitter) Each(record datum.Node, place int, visit func(*Scope) error) error {
 	if s.exclude != nil {
-		s.exclude.apply(s.scope.Tree, &s.opener, record)
+		s.hideExcluded(record)
 	}
 
 	s.scope.record++
 	s.scope.Index = place
 	return s.enter(0, record, visit)
+}
+
+func (s *Splitter) hideExcluded(n datum.Node) {
+	s.exclude.apply(s.scope.Tree, &s.opener, n)
+	if s.Watch != nil {
+		s.Watch.see(s.scope.Tree, &s.opener, n)
+	}
 }
 
 // enter makes a value that of a level, and goes on to the next.

@@ -11,13 +11,19 @@ func TestAColumnThatNothingFillsIsTold(t *testing.T) {
 	r := newRig(t)
 	r.create(1, "(id UInt32, city String, note String DEFAULT '') ENGINE = MergeTree ORDER BY id")
 	const message, cause = `{"id":1,"geo":{"city":"Northby"},"a@example.com":1}`, "but they have geo.city"
+	const unmatched = `exclude: "geo.ctiy" matches no field of the sampled messages; did you mean "geo.city"?`
 	r.broker.Produce(r.name, 0, message)
-	file := r.configure(r.mapping("columns: [{name: city, from: geo.cty}]"))
+	const mistyped = "columns: [{name: city, from: geo.cty}]"
+	file := r.configure(r.mapping(mistyped))
 
 	r.expectCommand(0, "", []string{"check", "--config", file}, "column city of", cause)
 	r.expectCommand(0, message, []string{"preview", "--config", file, "-"}, "warning: column city of", cause)
 
-	sink := r.startOn(file)
+	excluding := r.configure(r.mapping("exclude: [geo.ctiy]"))
+	r.expectCommand(0, "", []string{"check", "--config", excluding}, "WARNING  "+unmatched)
+	r.expectCommand(0, message, []string{"preview", "--config", excluding, "-"}, "warning: "+unmatched)
+
+	sink := r.startOn(r.configure(r.mapping(mistyped)))
 	m := sink.await("an unfilled column", func(m status.Mapping) bool { return m.UnfilledCount > 0 })
 	if len(m.Unfilled) != 1 || !strings.Contains(m.Unfilled[0].Cause, cause) || len(m.FrequentUnknown) != 2 {
 		t.Errorf("the status has %+v and %+v", m.Unfilled, m.FrequentUnknown)

@@ -33,7 +33,7 @@ type Level int
 // The levels.
 const (
 	OK Level = iota
-	// Note is a limit of the guarantee that the user may want to lift.
+	// Note is a limit that the user may want to lift, or a setting that may not mean what it seems to.
 	Note
 	// Unverified is a condition that could not be read.
 	Unverified
@@ -65,6 +65,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 // It leaves out the tables of databases that are missing, which the caller reports once for all mappings.
 func (m *Mapping) Check(ctx context.Context, missing MissingDatabases, report func(Finding)) {
 	c := checker{mapping: m, missing: missing, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool)}
+	c.excluded = decode.NewExcludeWatch(m.Config.Unnest, m.Config.Exclude)
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
 
@@ -83,6 +84,9 @@ func (m *Mapping) Check(ctx context.Context, missing MissingDatabases, report fu
 			anyUsable = true
 		}
 	}
+	for _, warning := range c.excluded.Warnings() {
+		report(Finding{Level: Warning, Text: warning})
+	}
 	c.checkSharedRules()
 	if anyUsable {
 		c.checkDeadLetters(ctx)
@@ -98,6 +102,8 @@ type checker struct {
 	columns map[string]bool
 	// hasCheckedLetters says that a change stream's use of the dead-letter table has been tried.
 	hasCheckedLetters *bool
+	// excluded sees the samples of all tables.
+	excluded *decode.ExcludeWatch
 }
 
 // checkTopics returns all of the mapping's topics, though it tries only the first of a pattern's.

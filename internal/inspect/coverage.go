@@ -40,6 +40,7 @@ func (c checker) checkMessages(ctx context.Context, tables *schema.Tables, versi
 	}
 
 	decoder.NameAllUnknownFields()
+	decoder.WatchExclude(c.excluded)
 	content, err := decoder.Decode(ctx, messagesOf(samples), nil)
 	if err != nil {
 		c.report(Finding{Level: Unverified, Text: "messages: " + err.Error()})

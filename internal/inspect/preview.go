@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 
+	"chsink/internal/decode"
 	"chsink/internal/deliver"
 	"chsink/internal/mirror"
 	"chsink/internal/schema"
@@ -38,6 +39,8 @@ type Viewer interface {
 	Untried(why error)
 	// Unfilled names a column that no sample has a value for.
 	Unfilled(column status.UnfilledColumn)
+	// Unmatched warns of a path of exclude that no sample has.
+	Unmatched(warning string)
 	// NoWitness says that the server has thrown for samples and taken none, so that a run may blame none.
 	NoWitness()
 }
@@ -59,7 +62,7 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 		return transcode.Tally{}, err
 	}
 
-	p := &preview{viewer: viewer, waitsForViews: !m.triesViews()}
+	p := &preview{viewer: viewer, waitsForViews: !m.triesViews(), excluded: decode.NewExcludeWatch(m.Config.Unnest, m.Config.Exclude)}
 	for _, name := range names {
 		own := slices.DeleteFunc(slices.Clone(samples), func(s Sample) bool { return m.Config.TableFor(s.Partition.Topic) != name })
 		if len(own) == 0 && m.Config.TopicPattern != "" {
@@ -74,6 +77,10 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 			return p.tally, err
 		}
 	}
+
+	for _, warning := range p.excluded.Warnings() {
+		viewer.Unmatched(warning)
+	}
 	if p.hasThrown && p.tally.Rows == 0 {
 		viewer.NoWitness()
 	}
@@ -84,6 +91,8 @@ func (m *Mapping) Preview(ctx context.Context, file io.Reader, viewer Viewer) (t
 type preview struct {
 	viewer        Viewer
 	waitsForViews bool
+	// excluded sees the samples of all tables.
+	excluded *decode.ExcludeWatch
 	// truncator is that of the table that is being shown.
 	truncator *mirror.Truncator
 	// hasThrown says that a sample is shown as a dead letter for an error, and not for a constraint.
@@ -104,6 +113,7 @@ func (p *preview) showTable(ctx context.Context, tables *schema.Tables, samples 
 	if err != nil {
 		return err
 	}
+	decoder.WatchExclude(p.excluded)
 
 	// A table that is still missing gets no rows, and no scratch.
 	scratches := make([]store.Scratch, len(version.Plans.Tables))

@@ -75,6 +75,9 @@ func (d *Decoder) NameAllUnknownFields() {
 	}
 }
 
+// WatchExclude shows the watch every record from now on, if the mapping excludes anything.
+func (d *Decoder) WatchExclude(watch *decode.ExcludeWatch) { d.dispatcher.splitter.Watch = watch }
+
 // Plans returns those that the decoder follows.
 func (d *Decoder) Plans() *Plans { return d.plans }
 

@@ -125,6 +125,10 @@ func (m *mapping) inheritFrom(before *mapping) {
 	m.pause.ByCommand.Store(before.pause.ByCommand.Load())
 	m.workers.inheritFrom(before.workers)
 	m.history.inheritFrom(before.history)
+
+	if m.config.KeepsPositions() && !before.config.KeepsPositions() {
+		m.history.forgetLetters()
+	}
 }
 
 // forCommands is the mapping as package inspect needs it.

@@ -34,6 +34,10 @@ type AuditOptions struct {
 // and prints what has become of its offsets. It joins no group, and writes nothing unless Repair is set.
 // It returns an error if a message is missing or repeated, and that error is then the report's last line.
 func (p *Pipeline) Audit(ctx context.Context, options AuditOptions, out io.Writer) error {
+	if endsBeforeItBegins(options.From, options.To) {
+		return errors.New("the range ends before it begins; --from is the earlier place")
+	}
+
 	s := p.supervisor.current()
 	m, err := s.mapping(options.Mapping)
 	if err != nil {
@@ -62,6 +66,13 @@ func (p *Pipeline) Audit(ctx context.Context, options AuditOptions, out io.Write
 		return errors.New(report.Summary)
 	}
 	return err
+}
+
+func endsBeforeItBegins(from, to source.Start) bool {
+	if from.Latest || to.Latest {
+		return !to.Latest
+	}
+	return to.Time.Before(from.Time)
 }
 
 func (p *Pipeline) audit(ctx context.Context, cfg *config.Config, m *mapping, options AuditOptions) (*audit.Report, error) {

@@ -37,12 +37,15 @@ func (p *Pipeline) Check(ctx context.Context, out io.Writer) error {
 		}
 	}
 
-	if len(s.warnings()) > 0 {
+	httpNotes := notesOnHTTP(s.config.HTTP)
+	if len(s.warnings()) > 0 || len(httpNotes) > 0 {
 		fmt.Fprintln(out, "\nconfiguration")
 		printer.printWarnings(s)
+		printer.printNotes(httpNotes)
 	}
 	for _, m := range s.mappings {
 		fmt.Fprintf(out, "\nmapping %s\n", m.config.Name)
+		printer.printNotes(notesOnTables(m.config))
 		m.forCommands(s.config).Check(ctx, missing, printer.print)
 	}
 
@@ -85,6 +88,12 @@ func (p *findingPrinter) summary() string {
 func (p *findingPrinter) printWarnings(s *setup) {
 	for _, warning := range s.warnings() {
 		p.print(inspect.Finding{Level: inspect.Warning, Text: warning})
+	}
+}
+
+func (p *findingPrinter) printNotes(notes []string) {
+	for _, note := range notes {
+		p.print(inspect.Finding{Level: inspect.Note, Text: note})
 	}
 }
 

@@ -151,7 +151,7 @@ func reasonAndMessage(l *decode.Letter) string {
 
 func printSummary(summary inspect.Summary, out io.Writer) {
 	lines := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(lines, "\nAll %d by reason:\nCOUNT\tMAPPING\tLAST\tREASON\n", summary.Total)
+	fmt.Fprintf(lines, "\nBy reason, %d in all:\nCOUNT\tMAPPING\tLAST\tREASON\n", summary.Total)
 	for _, group := range summary.Groups {
 		fmt.Fprintf(lines, "%d\t%s\t%s\t%s\n", group.Count, group.Mapping, group.Last.UTC().Format(time.DateTime), group.Kind)
 	}

@@ -29,12 +29,14 @@ func (p *Pipeline) CheckOffline(out io.Writer) error {
 	printer.print(inspect.Finding{Text: "keys, values and variables"})
 	printer.print(inspect.Finding{Text: "the files that it names, for secrets, TLS and schemas"})
 	printer.printWarnings(s)
+	printer.printNotes(notesOnHTTP(s.config.HTTP))
 
 	for _, m := range s.mappings {
 		fmt.Fprintf(out, "\nmapping %s\n", m.config.Name)
 		for _, line := range describeMapping(m.config) {
 			printer.print(inspect.Finding{Text: line})
 		}
+		printer.printNotes(notesOnTables(m.config))
 	}
 
 	fmt.Fprintf(out, "\n%s\n%s\n", printer.summary(), notCheckedOffline)

@@ -17,7 +17,7 @@ func newAuditCommand() *cobra.Command {
 			"a tombstone, missing or repeated. The tables need columns for the topic, the partition\n" +
 			"and the offset. Writes nothing without --repair. Exits 1 if a message is missing or repeated.\n" +
 			"The last line says whether every offset could be judged.",
-		Args: cobra.NoArgs,
+		Args: onlyFlags("mapping"),
 	}
 	var options pipeline.AuditOptions
 	from, to := rangeFlags(cmd)

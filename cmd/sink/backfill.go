@@ -16,7 +16,7 @@ func newBackfillCommand() *cobra.Command {
 		Long: "Load a range of a mapping's topics beside the daemon, in a consumer group of its own.\n" +
 			"Exits 0 when all of it is confirmed. Run again with the same arguments, it goes on where it was.\n\n" +
 			"The rows that the daemon stores of the same range, in the same table, are then there twice.",
-		Args: cobra.NoArgs,
+		Args: onlyFlags("mapping", "table", "run"),
 	}
 	request, flags := pipeline.Backfill{}, cmd.Flags()
 	flags.StringVarP(&request.Mapping, "mapping", "m", "", "the mapping's `name`, if there are several")

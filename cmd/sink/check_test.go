@@ -111,6 +111,16 @@ func TestOfflineCheckFindsWhatNeedsNoServer(t *testing.T) {
 
 	expectText(t, check("", mapping("group: g\u00a0")), "failed: false", "WARNING", "sink.yaml:3: a no-break space")
 
+	const exposed = "\nhttp: {pprof: true, peers: ['127.0.0.1:1'], "
+	expectText(t, check("", mapping("")+exposed+"listen: ':9108'}"), "note     http.pprof is set", "note     http.peers is set", "No problems found.")
+	for _, rest := range []string{"listen: ':9108', token: t}", "listen: 'localhost:9108'}", "listen: '[::1]:9108'}"} {
+		if got := check("", mapping("")+exposed+rest); strings.Contains(got, "note") || !strings.Contains(got, "failed: false") {
+			t.Errorf("%s gave:\n%s", rest, got)
+		}
+	}
+	expectText(t, check("", "mappings: [{topic: t, table: shop.parcels, routes: [{when: id > 1, table: old.parcels}]}]"),
+		`note     "shop.parcels" is the whole name of a table in the database default`, "set database: shop,", "set database: old,")
+
 	manyGroups := "memory_limit: 64MiB\nmappings:\n"
 	for i := range 9 {
 		manyGroups += fmt.Sprintf("  - {name: m%d, group: g%[1]d, topic: t, table: t}\n", i)

@@ -23,9 +23,13 @@ func (moment) Type() string { return "time" }
 func (moment) String() string { return "" }
 
 func (m moment) Set(text string) error {
-	if ago, err := config.ParseDuration(text); err == nil {
+	ago, err := config.ParseDuration(text)
+	if err == nil {
 		*m.at = time.Now().Add(-ago)
 		return nil
+	}
+	if errors.Is(err, config.ErrMixedDays) {
+		return err
 	}
 
 	if err := m.at.UnmarshalText([]byte(text)); err != nil {
@@ -88,7 +92,9 @@ func newReplayCommand() *cobra.Command {
 		})
 		bar.end()
 
-		printReplay(cmd.OutOrStdout(), replay, *dryRun)
+		if hasBegun := replay.Total+replay.Replayed+replay.Failed > 0; hasBegun || err == nil {
+			printReplay(cmd.OutOrStdout(), replay, *dryRun)
+		}
 		return err
 	})
 }

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,4 +36,21 @@ func rangeFlags(cmd *cobra.Command) (from, to *place) {
 	_ = cmd.MarkFlagRequired("from") // both flags exist
 	_ = cmd.MarkFlagRequired("to")
 	return from, to
+}
+
+// onlyFlags refuses an argument, which is most likely a mapping's name. It also refuses an empty value
+// for the named flags. That comes from a script's unset variable, and would stand for the flag's default.
+func onlyFlags(neverEmpty ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 {
+			return fmt.Errorf("%s takes only flags; to name a mapping, write --mapping %q", cmd.CommandPath(), args[0])
+		}
+
+		for _, name := range neverEmpty {
+			if flag := cmd.Flag(name); flag.Changed && strings.TrimSpace(flag.Value.String()) == "" {
+				return fmt.Errorf("--%s is empty, perhaps from a variable that is not set; give it a value, or leave the flag out", name)
+			}
+		}
+		return nil
+	}
 }

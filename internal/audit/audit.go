@@ -45,7 +45,7 @@ type Mapping struct {
 	Log                   *slog.Logger
 }
 
-// Request says what to audit.
+// Request says what to audit. From must not be later than To.
 type Request struct {
 	From, To source.Start
 	Repair   bool

@@ -248,7 +248,7 @@ func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
 	}
 
 	w := plainWorld(end, allBut(4000, 9000))
-	check(w, Totals{Rows: 4999, Missing: 5001}, "topic, partition 0: 4000 to 9000\n", "All 10000 offsets were judged")
+	check(w, Totals{Rows: 4999, Missing: 5001}, "topic, partition 0: 4000 to 9000\n", "All 10000 offset(s) were judged")
 	w.confirmed = 8000
 	check(w, Totals{Rows: 4999, Missing: 4000, Unconfirmed: 1001}, "8000 to 9000\n", "NOT all were judged")
 	w.confirmed, w.traits.Removal = end, "it merges"

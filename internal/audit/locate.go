@@ -26,10 +26,6 @@ type partition struct {
 
 // locate finds the range in each topic's partitions, and how far the group has confirmed them.
 func (a *audit) locate(ctx context.Context) (map[string][]*partition, error) {
-	if endsBeforeItBegins(a.request.From, a.request.To) {
-		return nil, errors.New("the range ends before it begins; --from is the earlier place")
-	}
-
 	partitions := map[string][]*partition{}
 	for _, topic := range a.Topics {
 		var err error
@@ -38,13 +34,6 @@ func (a *audit) locate(ctx context.Context) (map[string][]*partition, error) {
 		}
 	}
 	return partitions, nil
-}
-
-func endsBeforeItBegins(from, to source.Start) bool {
-	if from.Latest || to.Latest {
-		return !to.Latest
-	}
-	return to.Time.Before(from.Time)
 }
 
 func (a *audit) locateTopic(ctx context.Context, topic string) (partitions []*partition, err error) {

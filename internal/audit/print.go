@@ -12,7 +12,7 @@ const printedRanges = 20
 // Text is the report for people, without its Summary.
 func (r *Report) Text() string {
 	text := &strings.Builder{}
-	fmt.Fprintf(text, "mapping %s: %d offsets in %d partition(s)\n", printable(r.Mapping), r.Offsets, r.Partitions)
+	fmt.Fprintf(text, "mapping %s: %d offset(s) in %d partition(s)\n", printable(r.Mapping), r.Offsets, r.Partitions)
 
 	width := len(fmt.Sprint(r.Offsets))
 	for _, total := range []struct {
@@ -20,16 +20,16 @@ func (r *Report) Text() string {
 		name    string
 		isShown bool // also if it is 0
 	}{
-		{r.Rows, "have their rows", true},
-		{r.DeadLetters, "are dead letters", true},
-		{r.Filtered, "are filtered", false},
-		{r.Tombstones, "are tombstones", false},
-		{r.NoMessage, "have no message: transaction markers, aborted, compacted, or left out by the broker's filter", false},
-		{r.Unconfirmed, "are not confirmed yet", false},
-		{r.Unjudged, "could not be judged", false},
-		{r.Missing, "are missing", true},
-		{r.Repeated, "are repeated", true},
-		{r.MissingAndRepeated, "of those are both missing and repeated", false},
+		{r.Rows, "stored as rows", true},
+		{r.DeadLetters, "dead letter(s)", true},
+		{r.Filtered, "filtered", false},
+		{r.Tombstones, "tombstone(s)", false},
+		{r.NoMessage, "without a message: transaction markers, aborted, compacted, or left out by the broker's filter", false},
+		{r.Unconfirmed, "not confirmed yet", false},
+		{r.Unjudged, "not judged", false},
+		{r.Missing, "missing", true},
+		{r.Repeated, "repeated", true},
+		{r.MissingAndRepeated, "of those both missing and repeated", false},
 	} {
 		if total.count > 0 || total.isShown {
 			fmt.Fprintf(text, "  %*d %s\n", width, total.count, total.name)

@@ -244,7 +244,7 @@ func (f *Finding) sortRanges() {
 func (r *Report) summary() string {
 	faults := "No message is missing or repeated"
 	if !r.OK {
-		faults = fmt.Sprintf("%d message(s) are missing and %d are repeated", r.Missing, r.Repeated)
+		faults = fmt.Sprintf("%d message(s) missing and %d repeated", r.Missing, r.Repeated)
 	}
 	if r.Repaired > 0 {
 		faults = fmt.Sprintf("%d message(s) were repaired. %s", r.Repaired, faults)
@@ -254,7 +254,7 @@ func (r *Report) summary() string {
 	case r.JudgedAll && r.Offsets == 0:
 		return "The range has no offsets, so there was nothing to judge."
 	case r.JudgedAll:
-		return fmt.Sprintf("%s. All %d offsets were judged.", faults, r.Offsets)
+		return fmt.Sprintf("%s. All %d offset(s) were judged.", faults, r.Offsets)
 	}
 
 	var doubts []string
@@ -262,7 +262,7 @@ func (r *Report) summary() string {
 		doubts = append(doubts, fmt.Sprintf("%d of %d offsets could not be judged", r.Unjudged, r.Offsets))
 	}
 	if r.Unconfirmed > 0 {
-		doubts = append(doubts, fmt.Sprintf("%d of %d offsets are not confirmed yet", r.Unconfirmed, r.Offsets))
+		doubts = append(doubts, fmt.Sprintf("the daemon has yet to confirm %d of %d offset(s)", r.Unconfirmed, r.Offsets))
 	}
 	if r.CutPartitions > 0 {
 		doubts = append(doubts, fmt.Sprintf("the broker may have deleted the beginning of the range in %d partition(s)", r.CutPartitions))

@@ -106,7 +106,7 @@ func TestAuditFindsAndRepairsExactlyWhatIsMissing(t *testing.T) {
 	whole := audit.Totals{Rows: orders - 3, DeadLetters: 2, Filtered: 1, Tombstones: 1, NoMessage: 2, Unconfirmed: 4}
 	for _, file := range []string{file, overHTTP} {
 		report := r.audit(0, file)
-		r.expectTotals(report, whole, "NOT all were judged: 4 of 9007 offsets are not confirmed yet")
+		r.expectTotals(report, whole, "NOT all were judged: the daemon has yet to confirm 4 of 9007 offset(s)")
 		if report.Recounts != 2 {
 			t.Errorf("the unconfirmed messages should have each table recounted once, and there were %d recounts", report.Recounts)
 		}
@@ -143,7 +143,7 @@ func TestAuditFindsAndRepairsExactlyWhatIsMissing(t *testing.T) {
 	// A doubled row does not make up for a missing one of the same message, and a repair leaves it.
 	r.db.Query("DELETE FROM t WHERE id IN (500, 20)")
 	r.db.Query(doubling("t", "id = 501"))
-	r.expectCommand(1, "", auditArguments(file), "partition 0: 25\n", "2 message(s) are missing and 1 are repeated")
+	r.expectCommand(1, "", auditArguments(file), "partition 0: 25\n", "2 message(s) missing and 1 repeated")
 	whole.Rows, whole.Repeated, whole.Repaired = whole.Rows-1, 1, 2
 	r.expectTotals(r.audit(1, file, "--repair"), whole)
 	r.db.Expect("SELECT arraySort(groupArray(id)) FROM t WHERE id IN (20, 500, 501)", "[20,500,501,501]")
@@ -371,7 +371,7 @@ func TestAuditOnRocketMQ(t *testing.T) {
 	r.rocket.AwaitNoLag(r.name, r.name, 2)
 	testenv.Await(t, "the letters", func() (bool, string) { return r.rocket.End(letters, 0) == 2, "too few" })
 	sink.terminate()
-	r.expectTotals(r.audit(0, file), audit.Totals{Rows: 100, DeadLetters: 2, NoMessage: 2}, "All 104 offsets were judged")
+	r.expectTotals(r.audit(0, file), audit.Totals{Rows: 100, DeadLetters: 2, NoMessage: 2}, "All 104 offset(s) were judged")
 
 	r.db.Query("DELETE FROM t WHERE id = 40")
 	r.db.Query(doubling("t", "id = 42"))

@@ -105,7 +105,7 @@ func TestPositionsHaveNothingOfTheirMessagesAndAreReplayed(t *testing.T) {
 	r.expectNoSecret(published)
 
 	file := r.configure(own)
-	list := r.letterCommand(file, "list --limit 1", "not kept", "All 10 by reason", "\n2      own", "n: the value is out of range; the column is UInt8",
+	list := r.letterCommand(file, "list --limit 1", "not kept", "By reason, 10 in all", "\n2      own", "n: the value is out of range; the column is UInt8",
 		"Constraint `c` is violated. Expression: (length(name) < 5) (code 469)", "an expression cannot parse a value (code 6)",
 		"t_view throws: an expression cannot parse an IP address", "the filter or a route's condition fails", "invalid JSON")
 	if !strings.HasSuffix(list, "\n1 dead letter(s), which is the limit; there may be more\n") {

@@ -18,7 +18,7 @@ func (l *lab) audit(ctx context.Context) error {
 		contenders = append(contenders,
 			contender{"Loading", w, logsEngine, l.loadWithPositions},
 			contender{"Audit", w, "", l.auditAfter("", "No message is missing or repeated. All")},
-			contender{"Audit, one row in 1,000 missing", w, "", l.auditAfter("id % 1000 = 500", fmt.Sprintf("%d message(s) are missing and 0", (w.messages+499)/1000))},
+			contender{"Audit, one row in 1,000 missing", w, "", l.auditAfter("id % 1000 = 500", fmt.Sprintf("%d message(s) missing and 0", (w.messages+499)/1000))},
 		)
 	}
 	rounds := min(l.rounds, 3)

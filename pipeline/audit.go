@@ -26,6 +26,9 @@ type AuditOptions struct {
 	JSON bool
 	// Repair inserts the rows that are missing.
 	Repair bool
+	// PositionsSince, unless nil, says that the rows of all messages from there on were written with their positions and
+	// indexes. Absent rows of earlier messages are then not judged. Without it, none are in a table that has rows without a position.
+	PositionsSince *source.Start
 	// Progress, unless nil, is told how many of the range's offsets have been read.
 	Progress func(done, total int64)
 }
@@ -99,7 +102,7 @@ func (p *Pipeline) audit(ctx context.Context, cfg *config.Config, m *mapping, op
 		Config: m.config, Topics: topics, Source: locator, Transcoder: m.transcoder, Store: m.store, DeadLetters: m.deadLetters,
 		Policy: m.policy, Stream: func(own table.Name) mirror.Stream { return m.streamInto(own, m.log) },
 		Handlers: cfg.Handlers, MemoryLimit: int(cfg.MemoryLimit), Log: m.log,
-	}, audit.Request{From: options.From, To: options.To, Repair: options.Repair, Progress: options.Progress})
+	}, audit.Request{From: options.From, To: options.To, Repair: options.Repair, PositionsSince: options.PositionsSince, Progress: options.Progress})
 }
 
 // openForAudit opens a source that is never run. Unlike the group's own, it knows the settings of

@@ -24,10 +24,15 @@ func newAuditCommand() *cobra.Command {
 	cmd.Flags().StringVarP(&options.Mapping, "mapping", "m", "", "the mapping's `name`, if there are several")
 	cmd.Flags().BoolVar(&options.JSON, "json", false, "print the report as one line of JSON")
 	cmd.Flags().BoolVar(&options.Repair, "repair", false, "insert the rows that are missing")
+	var positionsSince place
+	cmd.Flags().Var(&positionsSince, "positions-since", "since when every instance has had the keys of the position columns, if a table has older rows")
 
 	return withPipeline(cmd, func(p *pipeline.Pipeline, _ []string) error {
 		bar := newProgressBar()
 		options.From, options.To, options.Progress = from.start, to.start, bar.draw
+		if cmd.Flags().Changed("positions-since") {
+			options.PositionsSince = &positionsSince.start
+		}
 
 		// The report waits for the bar to end.
 		var report bytes.Buffer

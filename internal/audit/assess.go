@@ -7,30 +7,36 @@ import (
 
 // The reasons of findings. Those that a table's engine or TTL gives are in its traits.
 const (
-	whyNoRows       = "the table has no row of these messages"
-	whySomeRows     = "the table has only some of the rows of these messages"
-	whyNoTrace      = "the mapping refuses these messages, and they have no dead letter"
-	whyRepeated     = "the table has more rows of these messages than they give"
-	whyBoth         = "these messages have rows beside their dead letter, and a replay would repeat those"
-	whyUnconfirmed  = "the mapping's group has not confirmed these messages yet"
-	whyRepaired     = "their missing rows have been inserted"
-	whyLettered     = "they fail, and have become dead letters"
-	whyDeleted      = "the broker has deleted these offsets while the audit ran"
-	whyCompacted    = "there are rows, but the broker no longer offers their messages, as after compaction"
-	whyUndecided    = "the rows of these change events depend on earlier values of their keys"
-	whyLetterGone   = "the mapping refuses these messages, and their dead letters may have expired"
-	whyForeign      = "there are rows that these messages do not give today, so the mapping or the table has changed"
-	whyMovedAway    = "rows are absent, but there are others that these messages do not give today, so the mapping has changed"
-	whyMisplaced    = "the number of rows is right, but they are on other shards than they would go to today"
-	whyUnnumbered   = "all rows of each message have the index 0, as when they are older than that column"
-	whyOutgrown     = "the table has offsets that the partition has not reached, so its rows may be from an earlier topic of that name"
-	whyExpired      = "its TTL may have removed the rows"
-	whyMerged       = "some rows are absent, and its engine lets the rows of one message replace each other"
-	whyOlderRows    = "the table has rows that are older than its position columns, and those may be from these messages"
-	unlessOlderRows = "the table has rows that are older than its position columns; repair a range that begins after those"
-	unlessWhichRows = "no `meta: index` column tells which rows are absent"
-	unlessCreated   = "the table does not exist; create it first"
-	unlessStopped   = "they fail, and dead_letters.stop keeps them from becoming dead letters"
+	whyNoRows      = "the table has no row of these messages"
+	whySomeRows    = "the table has only some of the rows of these messages"
+	whyNoTrace     = "the mapping refuses these messages, and they have no dead letter"
+	whyRepeated    = "the table has more rows of these messages than they give"
+	whyBoth        = "these messages have rows beside their dead letter, and a replay would repeat those"
+	whyUnconfirmed = "the mapping's group has not confirmed these messages yet"
+	whyRepaired    = "their missing rows have been inserted"
+	whyLettered    = "they fail, and have become dead letters"
+	whyDeleted     = "the broker has deleted these offsets while the audit ran"
+	whyCompacted   = "there are rows, but the broker no longer offers their messages, as after compaction"
+	whyUndecided   = "the rows of these change events depend on earlier values of their keys"
+	whyLetterGone  = "the mapping refuses these messages, and their dead letters may have expired"
+	whyForeign     = "there are rows that these messages do not give today, so the mapping or the table has changed"
+	whyMovedAway   = "rows are absent, but there are others that these messages do not give today, so the mapping has changed"
+	whyMisplaced   = "the number of rows is right, but they are on other shards than they would go to today"
+	whyOutgrown    = "the table has offsets that the partition has not reached, so its rows may be from an earlier topic of that name"
+	whyExpired     = "its TTL may have removed the rows"
+	whyMerged      = "some rows are absent, and its engine lets the rows of one message replace each other"
+
+	whyUnnamed         = "the table has rows without a position, and those may be from these messages"
+	whyHeapAtZero      = "the table has many rows at offset 0, as when they are older than that column, and those may be from these messages"
+	whyPartitionZero   = "the table has spare rows in partition 0, as when they are older than that column, and those may be from these messages"
+	whyBeforePositions = "these messages are before --positions-since, so they may have rows without a position"
+	whyUnnumbered      = "all rows of each message have the index 0, so either they are older than that column, or one is repeated and the others are missing"
+
+	unlessWhichRows  = "no `meta: index` column tells which rows are absent"
+	unlessUnnumbered = "all their rows have the index 0, and so may be older than that column"
+	unlessTwins      = "several of their rows share an index, so that does not tell which are absent"
+	unlessCreated    = "the table does not exist; create it first"
+	unlessStopped    = "they fail, and dead_letters.stop keeps them from becoming dead letters"
 )
 
 // outcome is what an offset counts as, unless it has a fault.
@@ -85,8 +91,6 @@ type assessedTable struct {
 	laterDue, laterStored []run
 	// previous is the last offset before the current one of which rows are due.
 	previous int64
-	// isNumbered says that an earlier message of the page has a row with a later index than 0.
-	isNumbered bool
 }
 
 func newAssessor(targets []*target) *assessor {
@@ -126,6 +130,11 @@ func (a *assessor) compareTables() {
 		}
 		t.difference = compare(t.due, t.stored, a.targets[i].Index >= 0)
 
+		// Of rows that may be older than the index column, only the number is sure.
+		if t.isUnnumbered && !a.isVouchedFor() {
+			spare := countRows(t.stored) - countRows(t.due)
+			t.lacks, t.repeats = spare < 0, spare > 0
+		}
 		if len(t.stored) > 0 && a.rowsMayBeOthers(i) != "" {
 			t.difference = difference{}
 		}
@@ -141,9 +150,6 @@ func (a *assessor) passMessage(k kind) {
 		if len(t.due) > 0 {
 			t.previous = a.offset()
 		}
-		if last := len(t.stored) - 1; last >= 0 && t.stored[last].label+t.stored[last].labels > 1 {
-			t.isNumbered = true
-		}
 	}
 }
 
@@ -152,8 +158,8 @@ func (a *assessor) rowsMayBeOthers(table int) string {
 	switch {
 	case a.page.track.tables[table].extent.isOutgrown:
 		return whyOutgrown
-	case a.offset() == 0 && a.targets[table].hasHeapAtZero(a.page.partition.Partition.Topic):
-		return whyOlderRows
+	case a.offset() == 0 && !a.isVouchedFor() && a.targets[table].hasHeapAtZero(a.page.partition.Partition.Topic):
+		return whyHeapAtZero
 	}
 	return ""
 }
@@ -225,7 +231,7 @@ func (a *assessor) assess(k kind) {
 // assessLettered lets a dead letter stand for the rows that are absent.
 func (a *assessor) assessLettered() {
 	for i := range a.tables {
-		if t := &a.tables[i]; t.repeats && !t.isUnnumbered {
+		if a.tables[i].repeats {
 			a.findIn(i, Repeated, whyRepeated, "")
 		}
 	}
@@ -255,9 +261,6 @@ func (a *assessor) assessRefused(k kind) {
 			a.findIn(i, Unjudged, excuse, "")
 			return
 		}
-		if a.mayBeAmongOlderRows(i) {
-			obstacle = unlessOlderRows
-		}
 	}
 
 	a.verdict.faults = append(a.verdict.faults, fault{subject{verdict: Missing, reason: whyNoTrace, obstacle: obstacle}, a.previous})
@@ -276,9 +279,8 @@ func (a *assessor) assessRows() {
 		}
 
 		switch {
-		case t.isUnnumbered && !t.isNumbered && countRows(t.stored) == countRows(t.due):
+		case t.isUnnumbered && !t.lacks:
 			a.findIn(i, Unjudged, whyUnnumbered, "")
-			continue
 		case t.isMisplaced:
 			a.findIn(i, Unjudged, whyMisplaced, "")
 		case t.isForeign && !t.lacks:
@@ -316,8 +318,10 @@ func (a *assessor) assessAbsence(table int) {
 		obstacle = unlessStopped
 	case a.targets[table].counter == nil:
 		obstacle = unlessCreated
-	case a.mayBeAmongOlderRows(table):
-		obstacle = unlessOlderRows
+	case t.isUnnumbered:
+		obstacle = unlessUnnumbered
+	case t.lacking.isEmpty() && a.targets[table].Index >= 0:
+		obstacle = unlessTwins
 	case t.lacking.isEmpty():
 		obstacle = unlessWhichRows
 	}
@@ -333,7 +337,7 @@ func (a *assessor) assessAbsence(table int) {
 
 // excuse says why a table may rightly lack rows of the current message, or is empty.
 func (a *assessor) excuse(table int) string {
-	t, p := a.targets[table], a.page.partition.Partition
+	t := a.targets[table]
 	expires := a.page.tables[table].expires
 
 	switch {
@@ -349,16 +353,6 @@ func (a *assessor) excuse(table int) string {
 		return t.doubt
 	case slices.ContainsFunc(a.tables, func(other assessedTable) bool { return other.isForeign }):
 		return whyMovedAway
-	case t.hasOlderRows(p) && a.offset() < t.firstOffset(p):
-		return whyOlderRows
 	}
-	return ""
-}
-
-// mayBeAmongOlderRows reports whether the range begins where a table's rows had no positions yet. Rows with
-// and without them can alternate there, as while one instance after another gets the keys.
-func (a *assessor) mayBeAmongOlderRows(table int) bool {
-	t := a.targets[table]
-	beginsEarly := t.reachesBack || a.page.track.tables[table].lacksFirst
-	return beginsEarly && t.hasOlderRows(a.page.partition.Partition)
+	return a.positionsMayBeAbsent(table)
 }

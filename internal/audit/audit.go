@@ -43,12 +43,17 @@ type Mapping struct {
 
 	Handlers, MemoryLimit int
 	Log                   *slog.Logger
+
+	// heldBytes, unless 0, replaces the constant of that name, so that a test fills a page with few rows.
+	heldBytes int
 }
 
 // Request says what to audit. From must not be later than To.
 type Request struct {
 	From, To source.Start
 	Repair   bool
+	// PositionsSince, unless nil, is the operator's word that the rows of all messages from there on were written with their positions.
+	PositionsSince *source.Start
 	// Progress is told how many offsets have been read. It may be nil.
 	Progress func(done, total int64)
 }
@@ -118,6 +123,7 @@ func (a *audit) run(ctx context.Context) error {
 		}
 	}
 
+	a.noteOlderRows()
 	if start := source.Start(a.Config.StartFrom); a.report.Missing > 0 && (start.Latest || !start.Time.IsZero()) {
 		a.report.note("The mapping has a start_from, so messages from before its group began are missing unless a backfill has loaded them.")
 	}
@@ -206,6 +212,9 @@ func (a *audit) auditTable(ctx context.Context, own ownTable, partitions []*part
 // noteLimits says what the tables' verdicts do not cover.
 func (a *audit) noteLimits(targets []*target) {
 	for _, t := range targets {
+		if t.unnamed > 0 {
+			a.report.note("%s has %d row(s) without a position. The audit cannot see whether they repeat other rows.", t.name, t.unnamed)
+		}
 		if t.HasViews {
 			a.report.note("The views of %s are not audited. The rows of a repair pass through them, also if their targets still have those rows.", t.name)
 		}

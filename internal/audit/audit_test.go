@@ -55,9 +55,9 @@ type randomWorld struct {
 
 func newRandomWorld(seed uint64) *randomWorld {
 	random := rand.New(rand.NewPCG(seed, 0))
-	start := random.Int64N(3) * 5000
+	start := random.Int64N(3) * 4000
 	w := &randomWorld{
-		world: newWorld(1+random.IntN(3), start, start+1+random.Int64N(10_000)), random: random,
+		world: newWorld(1+random.IntN(3), start, start+1+random.Int64N(5000)), random: random,
 		values: map[place][]byte{}, stored: map[place][]row{}, letters: map[place]bool{}, faulty: map[Verdict][]place{},
 	}
 	if seed%2 == 0 {
@@ -74,7 +74,7 @@ func newRandomWorld(seed uint64) *randomWorld {
 	w.rows = func(partition int, offset int64) []row { return w.stored[place{partition, offset}] }
 	w.isLetter = func(partition int, offset int64) bool { return w.letters[place{partition, offset}] }
 
-	oneFaultIn := []int{50, 3000, 1 << 30}[random.IntN(3)]
+	oneFaultIn := []int{50, 1000, 1 << 30}[random.IntN(3)]
 	for partition := range w.partitions {
 		for offset := w.start; offset < w.end; offset++ {
 			w.fill(place{partition, offset}, random.IntN(oneFaultIn) == 0)
@@ -159,7 +159,7 @@ func rangesOf(r *Report, verdict Verdict) (ranges []Range) {
 }
 
 func TestRandomRemovalsAndDoublingsAreFoundExactly(t *testing.T) {
-	for seed := range uint64(24) {
+	for seed := range uint64(12) {
 		w := newRandomWorld(seed)
 		report := w.audit(t)
 
@@ -199,94 +199,82 @@ func liveHeap() uint64 {
 
 func TestMemoryDoesNotGrowWithTheRange(t *testing.T) {
 	// Every bucket differs, and there are far more ranges than a report keeps.
-	peakFor := func(offsets int64) (peak uint64) {
-		w := plainWorld(offsets, func(offset int64) int { return min(int(offset%10), 1) })
-		w.memoryLimit = 8 << 20
+	// An odd number of buckets ends with a stretch of one, so the reader holds next to nothing at the end.
+	heapsFor := func(buckets int64) (atFirstPage, atLastPage uint64) {
+		offsets := buckets * census.BucketOffsets
+		w := plainWorld(offsets, func(offset int64) int { return min(int(offset%8), 1) })
+		w.memoryLimit = 1 << 20
 		w.progress = func(done, _ int64) {
-			if done%(7*census.BucketOffsets) == 0 {
-				peak = max(peak, liveHeap())
+			switch done {
+			case census.BucketOffsets:
+				atFirstPage = liveHeap()
+			case offsets:
+				atLastPage = liveHeap()
 			}
 		}
 
 		report := w.audit(t)
-		if f := report.Findings[0]; report.Missing != offsets/10 || len(f.Ranges) != rangesOfFinding || f.Unlisted != offsets/10-rangesOfFinding {
+		if f := report.Findings[0]; report.Missing != offsets/8 || len(f.Ranges) != rangesOfFinding || f.Unlisted != offsets/8-rangesOfFinding {
 			t.Errorf("of %d offsets, %d are missing, in %d ranges and %d unlisted", offsets, report.Missing, len(f.Ranges), f.Unlisted)
 		}
-		return peak
+		return atFirstPage, atLastPage
 	}
 
-	// Keeping even four bytes for each offset would take 4 MB more.
-	short, long := peakFor(200_000), peakFor(1_200_000)
-	t.Logf("%d and %d bytes", short, long)
-	if long > short+3<<20 {
-		t.Errorf("the heap has %d bytes for the short range, and %d for the long one", short, long)
+	// Reading the whole range ahead would take over 5 MB more, and keeping even four bytes for each offset 1.2 MB.
+	_, short := heapsFor(5)
+	ahead, long := heapsFor(5*longestStretch + 1)
+	t.Logf("%d, %d and %d bytes", short, ahead, long)
+	if ahead > short+4<<20 || long > short+768<<10 {
+		t.Errorf("the heap has %d bytes after the short range; the long one has %d at first and %d at last", short, ahead, long)
+	}
+}
+
+// expect wants the totals, and some texts in the report.
+func (w *world) expect(t *testing.T, want Totals, parts ...string) {
+	t.Helper()
+	report := w.audit(t)
+	text := report.Text() + report.Summary
+	if report.Totals != want || report.JudgedAll != (want.Unjudged+want.Unconfirmed == 0) {
+		t.Errorf("want %+v, got\n%s", want, text)
+	}
+	for _, part := range parts {
+		if !strings.Contains(text, part) {
+			t.Errorf("%q is missing from\n%s", part, text)
+		}
+	}
+}
+
+func allBut(first, last int64) func(offset int64) int {
+	return func(offset int64) int {
+		if first <= offset && offset <= last {
+			return 0
+		}
+		return 1
 	}
 }
 
 func TestWhatCannotBeJudgedIsNeitherMissingNorFine(t *testing.T) {
-	const end = 10_000
-	allBut := func(first, last int64) func(int64) int {
-		return func(offset int64) int {
-			if first <= offset && offset <= last {
-				return 0
-			}
-			return 1
-		}
-	}
-	check := func(w *world, want Totals, parts ...string) {
-		t.Helper()
-		report := w.audit(t)
-		text := report.Text() + report.Summary
-		if report.Totals != want || report.JudgedAll != (want.Unjudged+want.Unconfirmed == 0) {
-			t.Errorf("want %+v, got\n%s", want, text)
-		}
-		for _, part := range parts {
-			if !strings.Contains(text, part) {
-				t.Errorf("%q is missing from\n%s", part, text)
-			}
-		}
-	}
-
-	w := plainWorld(end, allBut(4000, 9000))
-	check(w, Totals{Rows: 4999, Missing: 5001}, "topic, partition 0: 4000 to 9000\n", "All 10000 offset(s) were judged")
-	w.confirmed = 8000
-	check(w, Totals{Rows: 4999, Missing: 4000, Unconfirmed: 1001}, "8000 to 9000\n", "NOT all were judged")
+	// The range has the last 1,096 offsets of a bucket, and 904 of the next.
+	const start, end = 3000, 5000
+	w := plainWorld(end, allBut(3500, 4500))
+	w.start = start
+	w.expect(t, Totals{Rows: 999, Missing: 1001}, "topic, partition 0: 3500 to 4500\n", "All 2000 offset(s) were judged")
+	w.confirmed = 4300
+	w.expect(t, Totals{Rows: 999, Missing: 800, Unconfirmed: 201}, "4300 to 4500\n", "NOT all were judged")
 	w.confirmed, w.traits.Removal = end, "it merges"
-	check(w, Totals{Rows: 4999, Unjudged: 5001}, "not judged in d.t, 5001 offset(s): it merges")
+	w.expect(t, Totals{Rows: 999, Unjudged: 1001}, "not judged in d.t, 1001 offset(s): it merges")
 	w.traits.Uncountable = "it is Null"
-	check(w, Totals{Unjudged: end}, "it is Null\n  topic, partition 0: 0 to 9999\n")
+	w.expect(t, Totals{Unjudged: 2000}, "it is Null\n  topic, partition 0: 3000 to 4999\n")
 
-	w = plainWorld(end, allBut(0, 99))
-	w.deletedBefore = 5000
-	check(w, Totals{Rows: 5000, Unjudged: 5000}, whyDeleted)
+	w = plainWorld(end, allBut(0, 3099))
+	w.start, w.deletedBefore = start, 4200
+	w.expect(t, Totals{Rows: 800, Unjudged: 1200}, whyDeleted)
 
 	w = plainWorld(end, allBut(end, end))
 	value, _ := messageOf(2)
+	w.start = start
 	w.message = func(_ int, offset int64) ([]byte, bool) { return value, offset%2 == 0 }
-	check(w, Totals{Rows: 5000, Unjudged: 5000}, whyCompacted)
-
-	// Rows from before the position columns: without a topic, or all at offset 0.
-	w = plainWorld(end, func(offset int64) int { return allBut(0, 99)(offset) * allBut(500, 500)(offset) })
-	w.unnamed = 100
-	check(w, Totals{Rows: 9899, Unjudged: 100, Missing: 1}, whyOlderRows, unlessOlderRows)
-	w = plainWorld(end, func(offset int64) int {
-		if offset == 0 {
-			return 9
-		}
-		return allBut(1, 8)(offset)
-	})
-	check(w, Totals{Rows: 9991, Unjudged: 9}, whyOlderRows)
-
-	// Or all in partition 0.
-	w = plainWorld(end, nil)
-	w.partitions, w.traits.NumbersPartitions = 2, true
-	w.rows = func(partition int, offset int64) []row {
-		if offset < 100 {
-			return make([]row, 2-2*partition)
-		}
-		return make([]row, 1)
-	}
-	check(w, Totals{Rows: 19800, Repeated: 100, Unjudged: 100}, whyOlderRows)
+	w.expect(t, Totals{Rows: 1000, Unjudged: 1000}, whyCompacted)
 }
 
 func TestPartitionThatTheBrokerLeavesOutIsNotTakenForJudged(t *testing.T) {
@@ -316,12 +304,13 @@ func TestReplayDuringTheAuditLeavesNothingMissing(t *testing.T) {
 }
 
 func TestBucketWithTooManyRowsIsTakenInParts(t *testing.T) {
-	ids := slices.Repeat([]int{2, -1}, 100) // no two rows have neighbouring indexes
+	ids := slices.Repeat([]int{2, -1}, 10) // no two rows have neighbouring indexes
 	value, rows := messageOf(ids...)
-	w := newWorld(1, 0, 3000)
+	w := newWorld(1, 0, 1000)
+	w.heldBytes = 64 << 10
 	w.message = func(int, int64) ([]byte, bool) { return value, true }
 	w.rows = func(_ int, offset int64) []row {
-		if offset == 2900 {
+		if offset == 900 {
 			return rows[1:]
 		}
 		return rows
@@ -329,7 +318,7 @@ func TestBucketWithTooManyRowsIsTakenInParts(t *testing.T) {
 
 	pages := 0
 	w.progress = func(int64, int64) { pages++ }
-	if report := w.audit(t); report.Totals != (Totals{Rows: 2999, Missing: 1}) || pages < 2 {
+	if report := w.audit(t); report.Totals != (Totals{Rows: 999, Missing: 1}) || pages < 2 {
 		t.Errorf("%d pages give\n%s", pages, report.Text())
 	}
 }

@@ -55,10 +55,8 @@ type track struct {
 
 type trackTable struct {
 	extent *partitionExtent
-	// previous is the last offset so far of which rows are due, and first the first without a dead letter. Both start at -1.
-	previous, first int64
-	// lacksFirst says that the table has no row of that first offset.
-	lacksFirst bool
+	// previous is the last offset so far of which rows are due, or -1.
+	previous int64
 }
 
 func newLedger(a *audit, targets []*target) *ledger {
@@ -125,7 +123,7 @@ func (l *ledger) enter(ctx context.Context, p *page) error {
 func (l *ledger) newTrack(p *partition) *track {
 	next := &track{partition: p, letters: l.audit.letters.cursor(p), previous: -1}
 	for _, t := range l.targets {
-		next.tables = append(next.tables, trackTable{extent: t.extentOf(p.Partition), previous: -1, first: -1})
+		next.tables = append(next.tables, trackTable{extent: t.extentOf(p.Partition), previous: -1})
 	}
 	return next
 }
@@ -150,9 +148,6 @@ func (l *ledger) follow(p *page) {
 			own, rest = cutMessage(rest, at)
 
 			tracked.previous = p.start + int64(at)
-			if tracked.first < 0 && !p.lettered.has(at) {
-				tracked.first = tracked.previous
-			}
 			t.mostRows = max(t.mostRows, countRows(own))
 			t.hasTwins = t.hasTwins || slices.ContainsFunc(own, func(r run) bool { return r.rows > 1 })
 		}
@@ -221,14 +216,6 @@ func (l *ledger) recount(ctx context.Context) error {
 		if t.isCounted() && len(pages) > 0 {
 			if err := l.recountTable(ctx, i, pages); err != nil {
 				return err
-			}
-		}
-
-		for _, p := range l.window {
-			entry, tracked := &p.tables[i], &p.track.tables[i]
-			isOfFirst := func(r run) bool { return p.start+int64(r.at) == tracked.first }
-			if !entry.isBalanced && p.start <= tracked.first && tracked.first < p.end {
-				tracked.lacksFirst = !slices.ContainsFunc(entry.stored, isOfFirst)
 			}
 		}
 	}

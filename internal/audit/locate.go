@@ -13,6 +13,8 @@ import (
 // mostSums bounds the checksums of one round, in all tables together. With one table that is two billion offsets.
 const mostSums = 1 << 19
 
+var errTopicChanged = errors.New("it has been created again or has lost a partition just now; run the audit again")
+
 // partition is one partition's part of the audited range.
 type partition struct {
 	census.Range
@@ -22,6 +24,8 @@ type partition struct {
 	confirmed int64
 	// hasNoGroup says that the mapping's group has no position in the whole topic.
 	hasNoGroup bool
+	// positionsSince is the offset of the request's PositionsSince, or nil.
+	positionsSince *int64
 }
 
 // locate finds the range in each topic's partitions, and how far the group has confirmed them.
@@ -56,7 +60,7 @@ func (a *audit) locateTopic(ctx context.Context, topic string) (partitions []*pa
 		end, hasEnd := to[*first.Partition]
 		last, hasLast := latest[*first.Partition]
 		if !hasStart || !hasEnd || !hasLast {
-			return nil, errors.New("it has been created again or has lost a partition just now; run the audit again")
+			return nil, errTopicChanged
 		}
 
 		p := &partition{
@@ -70,7 +74,7 @@ func (a *audit) locateTopic(ctx context.Context, topic string) (partitions []*pa
 			a.noteRetention(p)
 		}
 	}
-	return partitions, nil
+	return partitions, a.locatePositionsSince(ctx, topic, partitions)
 }
 
 func (a *audit) positions(ctx context.Context, topic string, at source.Start) (map[source.Partition]int64, error) {

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -112,7 +113,7 @@ func drain(ctx context.Context, from <-chan []*page, take func(context.Context, 
 }
 
 func (r *reader) readStretch(ctx context.Context, stretch span, out chan<- []*page) error {
-	b := &book{rest: stretch, targets: r.targets}
+	b := &book{rest: stretch, targets: r.targets, mostBytes: cmp.Or(r.audit.heldBytes, heldBytes)}
 	hasHandedOver := false
 
 	p := stretch.partition.Partition
@@ -175,6 +176,8 @@ type book struct {
 	pages   []*page
 	// rest is the part of the stretch that has no page yet.
 	rest span
+	// mostBytes is the memory at which pages are handed over.
+	mostBytes int
 }
 
 // pageOf returns the page of an offset, which must not be before the last page.
@@ -194,12 +197,12 @@ func (b *book) takeFull(next int64) (full []*page) {
 	for _, p := range b.pages {
 		size += p.size()
 	}
-	if size < heldBytes {
+	if size < b.mostBytes {
 		return nil
 	}
 
 	full, last := b.pages, b.pages[len(b.pages)-1]
-	if last.size() < heldBytes {
+	if last.size() < b.mostBytes {
 		b.pages = []*page{last}
 		return full[:len(full)-1]
 	}

@@ -207,6 +207,15 @@ func (r *Report) note(format string, args ...any) {
 	}
 }
 
+// noteFirst adds a sentence before the others. It is kept also if those have reached the limit.
+func (r *Report) noteFirst(text string) {
+	r.Notes = slices.Insert(r.Notes, 0, text)
+	if len(r.Notes) > mostNotes {
+		r.Notes = r.Notes[:mostNotes]
+		r.notesLeftOut++
+	}
+}
+
 // finish puts the findings in order, as pages that were recounted come later than their neighbours.
 func (r *Report) finish() {
 	slices.SortFunc(r.Findings, func(a, b *Finding) int {

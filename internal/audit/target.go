@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"fmt"
-	"math"
 
 	"chsink/internal/census"
 	"chsink/internal/decode"
@@ -24,8 +23,6 @@ type target struct {
 	// These are what the survey has found. unnamed counts the rows without a position.
 	topics  map[string]*topicExtent
 	unnamed int64
-	// reachesBack says that the range of some partition begins before its first row.
-	reachesBack bool
 
 	// mostRows is the most that one message has given it so far, and at least 1. hasTwins says that
 	// two rows of a message have had the same label.
@@ -36,7 +33,7 @@ type target struct {
 // topicExtent is what a table has of one topic.
 type topicExtent struct {
 	partitions map[string]*partitionExtent
-	// heap is the most rows that a partition has at offset 0, with none at offset 1.
+	// heap is the most rows that a partition has at offset 0.
 	heap int64
 }
 
@@ -139,11 +136,7 @@ func (t *target) survey(ctx context.Context, topics []string, partitions []*part
 
 	for _, p := range partitions {
 		e, topic := t.extentOf(p.Partition), t.topics[p.Partition.Topic]
-		if e.FirstAboveZero != 1 {
-			topic.heap = max(topic.heap, e.AtZero)
-		}
-		beginsWithItsRow := p.Start == 0 && e.AtZero > 0 && e.FirstAboveZero == 1
-		t.reachesBack = t.reachesBack || p.Start < min(e.FirstAboveZero, p.End) && !beginsWithItsRow
+		topic.heap = max(topic.heap, e.AtZero)
 	}
 	return nil
 }
@@ -167,44 +160,4 @@ func (t *target) extentOf(p *source.Partition) *partitionExtent {
 		return topic.partitions[p.Name]
 	}
 	return &partitionExtent{}
-}
-
-// A row that is older than a position column has that column's default. The next methods look for
-// such rows, as their messages must not be repaired.
-
-// hasOlderRows reports whether some rows may be from a partition without saying so.
-func (t *target) hasOlderRows(p *source.Partition) bool {
-	return t.unnamed > 0 || t.hasHeapAtZero(p.Topic) || t.isHiddenInPartitionZero(p)
-}
-
-// hasHeapAtZero reports whether offset 0 has more rows than even a repeated message would.
-func (t *target) hasHeapAtZero(topic string) bool {
-	return t.topics[topic] != nil && t.topics[topic].heap > 2*t.mostRows
-}
-
-// isHiddenInPartitionZero reports whether partition 0 has enough spare rows to be those before a partition's first.
-func (t *target) isHiddenInPartitionZero(p *source.Partition) bool {
-	if !t.NumbersPartitions {
-		return false
-	}
-	zero := &source.Partition{Topic: p.Topic, Name: "0"}
-	e, first := t.extentOf(zero), t.firstOffset(zero)
-	if e.Rows == 0 {
-		return false
-	}
-
-	spare := e.Rows - (e.Last-first+1)*t.mostRows
-	absent := min(t.firstOffset(p), e.Last+1) - first
-	return absent > 0 && spare > 2*t.mostRows && 2*spare >= absent
-}
-
-// firstOffset is that of a partition's first row, or math.MaxInt64 if it has none.
-func (t *target) firstOffset(p *source.Partition) int64 {
-	switch e := t.extentOf(p); {
-	case e.AtZero > 0 && (e.FirstAboveZero == 1 || !t.hasHeapAtZero(p.Topic)):
-		return 0
-	case e.FirstAboveZero > 0:
-		return e.FirstAboveZero
-	}
-	return math.MaxInt64
 }

@@ -44,9 +44,16 @@ type world struct {
 	// Their rows go to another replica, and so show only after the next catching up.
 	isReplaying, isReplayed, hasReplayedRows bool
 
-	traits      census.Traits
-	memoryLimit int
-	progress    func(done, total int64)
+	// routeColumns, unless nil, are those of a route's table, for which the mapping has no keys.
+	routeColumns []table.Column
+
+	// from and positionsSince are the request's.
+	from           source.Start
+	positionsSince *source.Start
+
+	traits                 census.Traits
+	memoryLimit, heldBytes int
+	progress               func(done, total int64)
 }
 
 const indexColumn = 1
@@ -61,10 +68,22 @@ func newWorld(partitions int, start, end int64) *world {
 
 func (w *world) audit(t *testing.T) *Report {
 	t.Helper()
+	report, err := w.run(t)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return report
+}
+
+func (w *world) run(t *testing.T) (*Report, error) {
+	t.Helper()
 	log := slog.New(slog.DiscardHandler)
 	c := &config.Mapping{
 		Name: "m", Database: "d", Table: "t", Format: "json", Unnest: decode.Path{"items"}, Filter: "id >= 0", ShardBy: "id", MaxMessageBytes: 1 << 20,
 		Columns: []decode.Rule{{Name: "n", Meta: decode.MetaIndex}},
+	}
+	if w.routeColumns != nil {
+		c.Routes = []config.Route{{When: "id > 100", Database: "d", Table: "routed"}}
 	}
 	options := c.TranscodeOptions()
 	options.Log = log
@@ -78,12 +97,12 @@ func (w *world) audit(t *testing.T) *Report {
 	}
 
 	m := &Mapping{Config: c, Topics: []string{"topic"}, Source: w, Transcoder: transcoder, Store: w, DeadLetters: letters, Handlers: 2, MemoryLimit: w.memoryLimit, Log: log}
-	report, err := Run(t.Context(), m, Request{To: source.Start{Latest: true}, Progress: w.progress})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return report
+	m.heldBytes = w.heldBytes
+	return Run(t.Context(), m, Request{From: w.from, To: source.Start{Latest: true}, PositionsSince: w.positionsSince, Progress: w.progress})
 }
+
+// timeOf is the place of an offset, as each message is a second later than the one before it.
+func timeOf(offset int64) *source.Start { return &source.Start{Time: time.Unix(offset, 0)} }
 
 func numberOf(p *source.Partition) int {
 	number, _ := strconv.Atoi(p.Name)
@@ -91,7 +110,7 @@ func numberOf(p *source.Partition) int {
 }
 
 func (w *world) Locate(_ context.Context, topic string, at source.Start) (places []source.Place, _ error) {
-	position := w.start
+	position := max(w.start, at.Time.Unix())
 	if at.Latest {
 		position = w.end
 	}
@@ -139,12 +158,20 @@ func (w *world) Shards(context.Context) (shards []store.Shard, _ error) {
 }
 
 func (w *world) Describe(_ context.Context, name table.Name) (*table.Table, error) {
+	if name.Table == "routed" {
+		return &table.Table{Name: name, Zone: "UTC", Columns: w.routeColumns}, nil
+	}
 	return &table.Table{Name: name, Zone: "UTC", Columns: []table.Column{{Name: "id", Type: "Int64"}, {Name: "n", Type: "UInt16"}}}, nil
 }
 
 func (w *world) Census() census.Servers { return w }
 
-func (w *world) Open(context.Context, *decode.Plan) (census.Table, error) { return w, nil }
+func (w *world) Open(_ context.Context, plan *decode.Plan) (census.Table, error) {
+	if plan.Table.Name.Table == "routed" {
+		return &world{traits: census.Traits{Index: -1, Lacks: []decode.Meta{decode.MetaTopic, decode.MetaPartition, decode.MetaOffset}}}, nil
+	}
+	return w, nil
+}
 
 func (w *world) LetterLifetime(context.Context, table.Name) (time.Duration, error) {
 	return census.Forever, nil

@@ -185,22 +185,30 @@ func TestAuditRepairThatIsKilledAddsNoRowTwice(t *testing.T) {
 
 func TestAuditAdvisesColumnsAndSparesOlderRows(t *testing.T) {
 	r := newRig(t)
-	r.create(1, idTable)
+	r.create(1, "(id UInt32, CONSTRAINT other CHECK id != 5) ENGINE = MergeTree ORDER BY id")
 	plainFile := r.configure(r.mapping(""))
-	r.produce(1, 0, 10, plain)
+	r.produce(1, 0, 5, plain)
+	atLetter := tick().UTC().Format(time.RFC3339Nano)
+	r.produce(1, 5, 10, plain)
 	r.loadAndStop(plainFile, r.name)
 
 	advice := r.expectCommand(1, "", auditArguments(plainFile), "an audit needs columns")
 	r.db.Query(regexp.MustCompile(`ALTER TABLE .*`).FindString(advice))
+	r.expectCommand(1, "", auditArguments(plainFile), "has the columns, but no keys")
 	file := r.configure(r.mapping(regexp.MustCompile(`columns: \[.*`).FindString(advice)))
 	r.produce(1, 10, 15, plain)
 	since := tick().UTC().Format(time.RFC3339Nano)
 	r.produce(1, 15, 20, plain)
 	r.loadAndStop(file, r.name)
 
-	r.db.Query("DELETE FROM t WHERE id = 17")
-	r.expectTotals(r.audit(1, file, "--repair"), audit.Totals{Rows: 9, Unjudged: 10, Missing: 1}, "older than its position columns", "0 to 9\n", "leaves them alone")
-	r.expectTotals(r.audit(0, file, "--repair", "--from", since), audit.Totals{Rows: 5, Repaired: 1})
+	// The replay gives one of the early messages a row with a position.
+	r.db.Query("ALTER TABLE t DROP CONSTRAINT other")
+	r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", file}, "1 replayed")
+	r.expectTotals(r.audit(0, file, "--repair", "--from", atLetter), audit.Totals{Rows: 11, Unjudged: 4}, "6 to 9\n", "9 row(s) without a position")
+
+	r.db.Query("DELETE FROM t WHERE id IN (15, 17)")
+	r.expectTotals(r.audit(0, file, "--repair", "--from", since), audit.Totals{Rows: 3, Unjudged: 2}, "add --positions-since")
+	r.expectTotals(r.audit(0, file, "--repair", "--positions-since", since), audit.Totals{Rows: 11, Unjudged: 9, Repaired: 2})
 	r.expectOnce(20)
 	r.expectCommand(1, "", auditArguments(file, "--from", "1h", "--to", "2h"), "ends before it begins")
 
@@ -213,7 +221,7 @@ func TestAuditAdvisesColumnsAndSparesOlderRows(t *testing.T) {
 
 	// A mapping that only backfills have run has rows, and no positions.
 	r.db.Query("DELETE FROM t WHERE id = 19")
-	r.expectTotals(r.audit(1, r.configure(r.mapping(auditKeys+"group: unused_"+r.name))), audit.Totals{Rows: 3, Missing: 1}, "as after a backfill")
+	r.expectTotals(r.audit(1, r.configure(r.mapping(auditKeys+"group: unused_"+r.name)), "--positions-since", since), audit.Totals{Rows: 3, Missing: 1}, "as after a backfill")
 
 	// The rows of the topic's predecessor prove nothing.
 	_, err = r.broker.Admin.DeleteTopic(t.Context(), r.name)

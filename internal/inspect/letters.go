@@ -27,8 +27,17 @@ func (s *Selection) matches(l *decode.Letter) bool {
 	is := func(wanted, value string) bool { return wanted == "" || wanted == value }
 	inPlace := is(s.Topic, l.Partition.Topic) && is(s.Partition, l.Partition.Name)
 	inTime := !l.Time.Before(s.Since) && (s.Until.IsZero() || l.Time.Before(s.Until))
-	forReason := is(s.Column, l.Column) && strings.Contains(l.Reason, s.Reason) && (s.Kind == "" || KindOf(l) == s.Kind)
+	forReason := is(s.Column, l.Column) && s.hasReasonOf(l) && (s.Kind == "" || KindOf(l) == s.Kind)
 	return l.Replayed == s.Replayed && inPlace && inTime && forReason
+}
+
+// hasReasonOf also takes the start of a line of the summary, which has the column before the reason.
+func (s *Selection) hasReasonOf(l *decode.Letter) bool {
+	if strings.Contains(l.Reason, s.Reason) {
+		return true
+	}
+	isCopied := strings.HasPrefix(s.Reason, l.Column+": ") || strings.Contains(s.Reason, "…")
+	return isCopied && strings.HasPrefix(KindOf(l), s.Reason)
 }
 
 var errLimitReached = errors.New("the limit is reached")

@@ -40,7 +40,7 @@ func (f *fleet) launch(slot int) {
 		return
 	}
 	s := f.world.scheduler
-	p := &process{sends: &f.world.sends, name: fmt.Sprintf("p%d", len(f.all)), scheduler: s, dead: make(chan struct{}), exited: make(chan struct{})}
+	p := &process{sends: &f.world.sends, name: fmt.Sprintf("p%d", len(f.all)), scheduler: s, dead: make(chan struct{}), revoked: make(chan struct{}), exited: make(chan struct{})}
 	f.slots[slot] = p
 	f.reconfigure(slot)
 

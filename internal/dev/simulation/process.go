@@ -56,6 +56,9 @@ type process struct {
 
 	stop context.CancelFunc
 	dead chan struct{}
+	// revoked is closed after dead, once the sources have given up their assignments. Until then a call
+	// does not return, or a reload would replace the workers that have to hear of those.
+	revoked chan struct{}
 	// exited is closed when Run has returned runErr.
 	exited chan struct{}
 	runErr error
@@ -99,7 +102,7 @@ func (p *process) call(ctx context.Context, c call, serve func() error) error {
 		return err
 	case <-ctx.Done():
 		return errNoAnswer
-	case <-p.dead:
+	case <-p.revoked:
 		return errDead
 	}
 }
@@ -141,5 +144,6 @@ func (p *process) kill() {
 		m.fallSilent()
 		m.revokeAll()
 	}
+	close(p.revoked)
 	p.stop()
 }

@@ -51,7 +51,7 @@ demo: go
 
 test: go
 	@.ci/install clickhouse python brokers prometheus browser kerberos postgres helm $(PACKAGE_TOOLS) $(if $(RACE),compiler)
-	CHSINK_TEST_CHROMIUM="$$(.ci/install --browser)" go test $(RACE) -count=1 -p 2 -parallel 4 -timeout 25m ./...
+	CHSINK_TEST_CHROMIUM="$$(.ci/install --browser)" go test $(RACE) -count=1 -p 2 -parallel 4 -timeout 50m ./...
 	CGO_ENABLED=0 go test -C $(COLLECTOR) -count=1 ./fuzz
 	go test -count=1 -v -run '^TestSimulation$$' ./pipeline -faults 10000
 

@@ -195,7 +195,7 @@ func TestStatusPageWorksBelowAPrefix(t *testing.T) {
 
 	// Each address in the page and the script that asks for the status is resolved as a browser does.
 	var fetched []string
-	for _, match := range regexp.MustCompile(`(?:href="|src="|\bget\(["`+"`"+`])([\w./-]+)["?]`).FindAllStringSubmatch(page+script, -1) {
+	for _, match := range regexp.MustCompile(`(?:href="|src="| get\(["`+"`"+`])([\w./-]+)["?]`).FindAllStringSubmatch(page+script, -1) {
 		address, err := base.Parse(match[1])
 		testenv.Check(t, err)
 		get(address.String())

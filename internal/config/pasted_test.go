@@ -44,17 +44,17 @@ func TestAPastedPathOfExcludeIsRefused(t *testing.T) {
 
 func TestOnlyANearMissOfAVariableGetsAWarning(t *testing.T) {
 	for _, name := range []string{
-		"SINK_DEAD_LETTER_KEEP", "SINK_SOURCES_MAIN_SASL_MECHANSIM", "SINK_HTTP_TOKEN", "SINK_HTTP_TOKENS", "SINK_HANDLER",
+		"SINK_DEAD_LETTER_KEEP", "SINK_SOURCES_MAIN_SASL_MECHANISN", "SINK_HTTP_TOKEN", "SINK_HTTP_TOKENS", "SINK_HANDLER",
 		"SINK_PORT", "SINK_PORT_9108_TCP_ADDR", "SINK_SERVICE_HOST", "SINK_SERVICE_PORT_HTTP", "SINK_HTTP_PORT", "SINK_CLICKHOUSE_PORT",
 	} {
 		t.Setenv(name, "hunter2")
 	}
-	t.Setenv("SINK_LOG_LEVLE", "")
+	t.Setenv("SINK_LOG_LEVEK", "")
 
 	got := mustParse(t, minimal+"    name: ${SINK_HTTP_TOKENS}\n    group: ${SINK_HANDLER:-g}\n", builtIn()).Warnings
 	want := []string{
 		"the variable SINK_DEAD_LETTER_KEEP sets no key, and is ignored; did you mean SINK_DEAD_LETTERS_KEEP?",
-		"the variable SINK_SOURCES_MAIN_SASL_MECHANSIM sets no key, and is ignored; did you mean SINK_SOURCES_MAIN_SASL_MECHANISM?",
+		"the variable SINK_SOURCES_MAIN_SASL_MECHANISN sets no key, and is ignored; did you mean SINK_SOURCES_MAIN_SASL_MECHANISM?",
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q", got)

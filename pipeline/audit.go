@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 
 	"chsink/internal/audit"
 	"chsink/internal/config"
@@ -118,8 +117,5 @@ func (m *mapping) openForAudit(cfg *config.Config, topics []string) (source.Sour
 	if topic := m.config.DeadLetters.Topic; topic != "" {
 		connection.Topics = append(connection.Topics, source.Topic{Name: topic, MaxMessageBytes: int(m.config.MaxMessageBytes)})
 	}
-
-	drivers := m.shared.options.Drivers
-	at := slices.IndexFunc(drivers, func(d source.Driver) bool { return d.Type == m.group.config.Type })
-	return drivers[at].Open(connection)
+	return m.group.open(m.shared.options.Drivers, connection)
 }

@@ -13,6 +13,7 @@ import (
 	"chsink/internal/column"
 	"chsink/internal/decode"
 	"chsink/internal/inspect"
+	"chsink/internal/printable"
 )
 
 // lettersPerHeading bounds the lines that are held back to align their columns.
@@ -110,7 +111,7 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 		count++
 
 		_, err := fmt.Fprintf(lines, "%s\t%s\t%s\t%s\t%d\t%s\t%s\n", l.Time.UTC().Format(time.DateTime), l.Mapping,
-			inspect.Printable(l.Partition.Topic), inspect.Printable(l.Partition.Name), l.Offset, inspect.Printable(l.Column), reasonAndMessage(l))
+			printable.Line(l.Partition.Topic), printable.Line(l.Partition.Name), l.Offset, printable.Line(l.Column), reasonAndMessage(l))
 		return err
 	})
 	lines.Flush()
@@ -138,7 +139,7 @@ func printLetterTable(ctx context.Context, mappings []*inspect.Mapping, s inspec
 // reasonAndMessage is the last two cells of a letter's line. A long reason ends with spaces and not
 // with a tab, or every other line would be padded to its length.
 func reasonAndMessage(l *decode.Letter) string {
-	reason, message := inspect.Printable(l.Reason), column.Excerpt(l.Value)
+	reason, message := printable.Line(l.Reason), column.Excerpt(l.Value)
 	if l.PositionOnly {
 		message = "not kept"
 	}

@@ -43,6 +43,13 @@ func (h *history) Rejected(letters []status.DeadLetter) {
 	h.letters = slices.Delete(h.letters, 0, max(len(h.letters)-transcode.RecentFailures, 0))
 }
 
+// forgetLetters drops the recent dead letters, which have the starts of their messages.
+func (h *history) forgetLetters() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.letters = nil
+}
+
 // recentLetters returns the latest first, and never nil.
 func (h *history) recentLetters() []status.DeadLetter {
 	h.mu.Lock()

@@ -1,6 +1,7 @@
 package pipeline
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -61,9 +62,6 @@ func describeMapping(m *config.Mapping) []string {
 		lines = append(lines, fmt.Sprintf("routes to %s.%s where %s", route.Database, route.Table, strings.TrimSpace(route.When)))
 	}
 
-	table := m.Table
-	if m.TableFromTopic != "" {
-		table = m.TableFromTopic
-	}
+	table := cmp.Or(m.Table, m.TableFromTopic)
 	return append(lines, fmt.Sprintf("writes to %s.%s, with delivery %s", m.Database, table, m.Delivery))
 }

@@ -11,11 +11,11 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/spf13/cobra"
 
 	"chsink/internal/admin"
+	"chsink/internal/printable"
 	"chsink/internal/status"
 )
 
@@ -124,7 +124,7 @@ func printStatuses(out io.Writer, addresses []string, statuses map[string]status
 	w.Flush()
 
 	for _, note := range notes {
-		fmt.Fprintf(out, "\n%s\n", printable(note))
+		fmt.Fprintf(out, "\n%s\n", printable.Lines(note))
 	}
 }
 
@@ -172,16 +172,6 @@ func reasonsOf(m status.Mapping, address string) (notes []string) {
 		lines = append(lines, fmt.Sprintf("  and %d more table(s), which the log names", more))
 	}
 	return append(notes, strings.Join(lines, "\n"))
-}
-
-// printable replaces control characters with spaces. A reason may quote a message, which must not steer the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' {
-			return ' '
-		}
-		return r
-	}, text)
 }
 
 func newPauseCommand() *cobra.Command {

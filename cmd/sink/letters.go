@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"chsink/internal/config"
+	"chsink/internal/printable"
 	"chsink/pipeline"
 )
 
@@ -110,7 +111,7 @@ func printReplay(out io.Writer, r pipeline.Replay, dryRun bool) {
 	byCount := func(a, b string) int { return cmp.Or(r.Reasons[b]-r.Reasons[a], cmp.Compare(a, b)) }
 	others := r.Failed
 	for _, reason := range slices.SortedFunc(maps.Keys(r.Reasons), byCount) {
-		fmt.Fprintf(out, "%7d  %s\n", r.Reasons[reason], printable(reason))
+		fmt.Fprintf(out, "%7d  %s\n", r.Reasons[reason], printable.Lines(reason))
 		others -= r.Reasons[reason]
 	}
 	if others > 0 {

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/term"
+
+	"chsink/internal/printable"
 )
 
 const (
@@ -84,7 +86,7 @@ func (b *progressBar) wait(reason string) {
 	if b.onTerminal {
 		fmt.Fprint(b.out, "\r"+eraseToEnd)
 	}
-	fmt.Fprintln(b.out, "waiting:", printable(reason))
+	fmt.Fprintln(b.out, "waiting:", printable.Lines(reason))
 }
 
 // end moves past the bar, if there is one.

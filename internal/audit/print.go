@@ -3,7 +3,8 @@ package audit
 import (
 	"fmt"
 	"strings"
-	"unicode"
+
+	"chsink/internal/printable"
 )
 
 // printedRanges is how many ranges of one finding the text has.
@@ -12,7 +13,7 @@ const printedRanges = 20
 // Text is the report for people, without its Summary.
 func (r *Report) Text() string {
 	text := &strings.Builder{}
-	fmt.Fprintf(text, "mapping %s: %d offset(s) in %d partition(s)\n", printable(r.Mapping), r.Offsets, r.Partitions)
+	fmt.Fprintf(text, "mapping %s: %d offset(s) in %d partition(s)\n", printable.Line(r.Mapping), r.Offsets, r.Partitions)
 
 	width := len(fmt.Sprint(r.Offsets))
 	for _, total := range []struct {
@@ -40,7 +41,7 @@ func (r *Report) Text() string {
 		f.write(text)
 	}
 	for _, note := range r.Notes {
-		fmt.Fprintf(text, "\nnote: %s", printable(note))
+		fmt.Fprintf(text, "\nnote: %s", printable.Line(note))
 	}
 	if len(r.Notes) > 0 {
 		text.WriteString("\n")
@@ -56,14 +57,14 @@ func (f *Finding) write(text *strings.Builder) {
 	if f.Table != "" {
 		heading += " in " + f.Table
 	}
-	fmt.Fprintf(text, "\n%s, %d offset(s): %s\n", printable(heading), f.Offsets, printable(f.Reason))
+	fmt.Fprintf(text, "\n%s, %d offset(s): %s\n", printable.Line(heading), f.Offsets, printable.Line(f.Reason))
 	if f.NotRepairable != "" {
 		fmt.Fprintf(text, "  --repair leaves them alone, as %s\n", f.NotRepairable)
 	}
 
 	rest := f.Offsets
 	for _, r := range f.Ranges[:min(len(f.Ranges), printedRanges)] {
-		fmt.Fprintf(text, "  %s, partition %s: %s\n", printable(r.Topic), printable(r.Partition), r.text())
+		fmt.Fprintf(text, "  %s, partition %s: %s\n", printable.Line(r.Topic), printable.Line(r.Partition), r.text())
 		rest -= r.Offsets
 	}
 	if rest > 0 {
@@ -79,14 +80,4 @@ func (r Range) text() string {
 		return fmt.Sprintf("%d to %d", r.First, r.Last)
 	}
 	return fmt.Sprintf("%d to %d (%d of them)", r.First, r.Last, r.Offsets)
-}
-
-// printable keeps a name or a server's words from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

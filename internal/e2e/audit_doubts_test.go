@@ -22,9 +22,7 @@ import (
 func TestAuditOfACompactedTopic(t *testing.T) {
 	r := newRig(t)
 	r.db.Query("CREATE TABLE t " + auditedIDs)
-	r.broker.CreateTopics(1, map[string]*string{
-		"cleanup.policy": new("compact"), "segment.ms": new("100"), "min.cleanable.dirty.ratio": new("0.001"),
-	}, r.name)
+	r.createCompactedTopic()
 	next := 0
 	send := func(key int) {
 		r.broker.Send(&kgo.Record{Topic: r.name, Key: fmt.Append(nil, key), Value: []byte(plain(next))})

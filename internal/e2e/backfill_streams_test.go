@@ -57,9 +57,7 @@ func TestBackfillTruncatesNoTableThatAnIdleTopicShares(t *testing.T) {
 func TestBackfillEndsBehindACompactedGap(t *testing.T) {
 	r := newRig(t)
 	r.db.Query("CREATE TABLE t " + idTable + windowed)
-	r.broker.CreateTopics(1, map[string]*string{
-		"cleanup.policy": new("compact"), "segment.ms": new("100"), "min.cleanable.dirty.ratio": new("0.001"),
-	}, r.name)
+	r.createCompactedTopic()
 	send := func(id, key int) {
 		r.broker.Send(&kgo.Record{Topic: r.name, Key: fmt.Append(nil, key), Value: []byte(plain(id))})
 	}

@@ -78,6 +78,14 @@ func (r *rig) create(partitions int, table string) {
 	r.broker.CreateTopics(partitions, nil, r.name)
 }
 
+// createCompactedTopic makes the rig's topic with one partition, which the broker compacts as soon as it can.
+func (r *rig) createCompactedTopic() {
+	r.Helper()
+	r.broker.CreateTopics(1, map[string]*string{
+		"cleanup.policy": new("compact"), "segment.ms": new("100"), "min.cleanable.dirty.ratio": new("0.001"),
+	}, r.name)
+}
+
 // configure writes a configuration with the given mappings, in flow style. Each is a new
 // file, as a running instance would follow its own.
 func (r *rig) configure(mappings ...string) string {

@@ -3,9 +3,9 @@ package inspect
 import (
 	"regexp"
 	"strings"
-	"unicode"
 
 	"chsink/internal/decode"
+	"chsink/internal/printable"
 )
 
 // A kind has at most so many characters of its start and of its end, where a code or a remedy stands.
@@ -49,7 +49,7 @@ func KindOf(l *decode.Letter) string {
 		kind = l.Column + ": " + kind
 	}
 
-	characters := []rune(Printable(kind))
+	characters := []rune(printable.Line(kind))
 	if len(characters) <= kindStart+kindEnd {
 		return string(characters)
 	}
@@ -81,15 +81,4 @@ func withoutValues(text string) string {
 		}
 	}
 	return kept.String() + text[end:]
-}
-
-// Printable makes a letter's text fit for one line of a terminal: control characters become spaces,
-// and bytes that are not UTF-8 the replacement character.
-func Printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return ' '
-		}
-		return r
-	}, text)
 }

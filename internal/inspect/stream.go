@@ -8,10 +8,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"chsink/internal/decode"
 	"chsink/internal/format/debezium"
+	"chsink/internal/printable"
 	"chsink/internal/schema"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
@@ -64,13 +64,7 @@ func (c checker) checkStream(ctx context.Context, tables *schema.Tables, version
 
 // warn keeps the names that come from messages from steering the terminal.
 func (s streamChecker) warn(text string) {
-	printable := func(r rune) rune {
-		if unicode.IsControl(r) && r != '\n' {
-			return ' '
-		}
-		return r
-	}
-	s.report(Finding{Level: Warning, Text: strings.Map(printable, text)})
+	s.report(Finding{Level: Warning, Text: printable.Lines(text)})
 }
 
 // plansOnceCreated has each missing table as the samples would make it. One that they would not make stays missing.

@@ -10,9 +10,8 @@ import (
 	"syscall"
 )
 
-// cached returns the cache folder with the given name, calling fill to make it
-// if it is missing. Test binaries run side by side, so a lock guards the fill.
-func cached(name string, fill func(dir string) error) (string, error) {
+// cacheRoot returns the folder that all test processes share, and makes it if it is missing.
+func cacheRoot() (string, error) {
 	root := os.Getenv("CHSINK_CACHE")
 	if root == "" {
 		base, err := os.UserCacheDir()
@@ -21,7 +20,14 @@ func cached(name string, fill func(dir string) error) (string, error) {
 		}
 		root = filepath.Join(base, "chsink")
 	}
-	if err := os.MkdirAll(root, 0o750); err != nil {
+	return root, os.MkdirAll(root, 0o750)
+}
+
+// cached returns the cache folder with the given name, calling fill to make it
+// if it is missing. Test binaries run side by side, so a lock guards the fill.
+func cached(name string, fill func(dir string) error) (string, error) {
+	root, err := cacheRoot()
+	if err != nil {
 		return "", err
 	}
 	dir := filepath.Join(root, name)

@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"os/exec"
-	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -105,22 +103,12 @@ func (p *Process) AwaitReady(ctx context.Context, probe func(context.Context) er
 	}
 }
 
-// FreeAddress finds a loopback address that nothing listens on. The port lies
-// below the kernel's ephemeral range, so that no outgoing connection takes it
-// while its server restarts.
-func FreeAddress() (string, error) {
-	const first, count = 12000, 20000
-	start := rand.IntN(count)
-	for i := range count {
-		address := net.JoinHostPort("127.0.0.1", strconv.Itoa(first+(start+i)%count))
-		if l, err := net.Listen("tcp", address); err == nil {
-			return address, l.Close()
+// awaitLine waits until the process has printed a text so many times.
+func (p *Process) awaitLine(ctx context.Context, text string, times int) error {
+	return p.AwaitReady(ctx, func(context.Context) error {
+		if strings.Count(p.Log(), text) < times {
+			return errors.New("it is still starting")
 		}
-	}
-	return "", errors.New("no free port on loopback")
-}
-
-func portOf(address string) string {
-	_, port, _ := net.SplitHostPort(address)
-	return port
+		return nil
+	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -17,7 +16,11 @@ import (
 	"chsink/internal/remoting"
 )
 
-const rocketMQVersion = "5.5.0"
+const (
+	rocketMQVersion = "5.5.0"
+	// bootSuccess is what both servers print once they listen.
+	bootSuccess = "boot success"
+)
 
 // RocketMQOptions are a broker's differences from the usual one.
 type RocketMQOptions struct {
@@ -53,7 +56,7 @@ func StartRocketMQ(ctx context.Context, dir string, o RocketMQOptions) (_ *Rocke
 	}
 	err = r.install(ctx)
 	if err == nil && r.NameServer == "" {
-		err = r.startNameServer()
+		err = r.startNameServer(ctx)
 	}
 	if err == nil {
 		err = r.configure()
@@ -94,27 +97,27 @@ func (r *RocketMQ) start(class, name string) (*Process, error) {
 	return StartProcess(confined(r.dir, r.classPath, flags, "org.apache.rocketmq."+class, "-c", name+".properties"), filepath.Join(r.dir, name+".log"))
 }
 
-func (r *RocketMQ) startNameServer() (err error) {
+// startNameServer waits for it, as a broker that misses it says nothing and tries again only ten seconds later.
+func (r *RocketMQ) startNameServer(ctx context.Context) (err error) {
 	if r.NameServer, err = FreeAddress(); err != nil {
 		return err
 	}
 	if err := writeFiles(r.dir, "namesrv.properties", "bindAddress=127.0.0.1\nlistenPort="+portOf(r.NameServer)); err != nil {
 		return err
 	}
-	r.nameServer, err = r.start("namesrv.NamesrvStartup", "namesrv")
-	return err
+	if r.nameServer, err = r.start("namesrv.NamesrvStartup", "namesrv"); err != nil {
+		return err
+	}
+	return r.nameServer.awaitLine(ctx, bootSuccess, 1)
 }
 
 func (r *RocketMQ) configure() error {
 	replication, err := FreeAddress()
-	for err == nil && r.Address == "" {
+	if err == nil && r.Address == "" {
 		// The broker also listens two ports below its own.
-		var below string
-		below, err = FreeAddress()
-		port, _ := strconv.Atoi(portOf(below))
-		if l, taken := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port+2)); taken == nil {
-			r.Address, err = l.Addr().String(), l.Close()
-		}
+		var below int
+		below, err = freePorts(3)
+		r.Address = loopback(below + 2)
 	}
 	settings := append([]string{
 		"brokerClusterName=test", "brokerName=" + r.Name, "brokerId=0", "namesrvAddr=" + r.NameServer,
@@ -133,13 +136,7 @@ func (r *RocketMQ) Start(ctx context.Context) (err error) {
 	if r.broker, err = r.start("broker.BrokerStartup", "broker"); err != nil {
 		return err
 	}
-	boots := strings.Count(r.broker.Log(), "boot success")
-	return r.broker.AwaitReady(ctx, func(context.Context) error {
-		if strings.Count(r.broker.Log(), "boot success") == boots {
-			return errors.New("it is still starting")
-		}
-		return nil
-	})
+	return r.broker.awaitLine(ctx, bootSuccess, strings.Count(r.broker.Log(), bootSuccess)+1)
 }
 
 // Stop ends the broker with the given signal.
@@ -182,14 +179,14 @@ func (r *RocketMQ) CreateTopic(ctx context.Context, topic string, queues int) er
 	const createTopic, route = 17, 105
 	count := strconv.Itoa(queues)
 	return r.broker.AwaitReady(ctx, func(context.Context) error {
-		reply, err := r.ask(ctx, r.NameServer, remoting.Command{Code: route, Fields: remoting.Fields{"topic": topic}})
-		if err == nil && strings.Contains(string(reply.Body), fmt.Sprintf(`"brokerName":%q,"perm":6,"readQueueNums":%d,`, r.Name, queues)) {
+		reply, routeErr := r.ask(ctx, r.NameServer, remoting.Command{Code: route, Fields: remoting.Fields{"topic": topic}})
+		if routeErr == nil && strings.Contains(string(reply.Body), fmt.Sprintf(`"brokerName":%q,"perm":6,"readQueueNums":%d,`, r.Name, queues)) {
 			return nil
 		}
-		_, err = r.Ask(ctx, remoting.Command{Code: createTopic, Fields: remoting.Fields{
+		_, err := r.Ask(ctx, remoting.Command{Code: createTopic, Fields: remoting.Fields{
 			"topic": topic, "defaultTopic": "TBW102", "readQueueNums": count, "writeQueueNums": count, "perm": "6", "topicFilterType": "SINGLE_TAG", "order": "false",
 		}})
-		return errors.Join(err, fmt.Errorf("the route of %s is %s", topic, reply.Body))
+		return errors.Join(err, routeErr, fmt.Errorf("the route of %s is %s", topic, reply.Body))
 	})
 }
 

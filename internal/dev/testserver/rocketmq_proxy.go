@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"strings"
 	"syscall"
 )
 
@@ -41,12 +40,7 @@ func StartRocketMQProxy(ctx context.Context, dir, nameServer string) (*RocketMQP
 	if err != nil {
 		return nil, err
 	}
-	return &RocketMQProxy{address, process}, process.AwaitReady(ctx, func(context.Context) error {
-		if !strings.Contains(process.Log(), "startup successfully") {
-			return errors.New("it is still starting")
-		}
-		return nil
-	})
+	return &RocketMQProxy{address, process}, process.awaitLine(ctx, "startup successfully", 1)
 }
 
 // Close ends it.

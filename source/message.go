@@ -24,6 +24,9 @@ type Assignment struct {
 	Start Position
 	// Intent is the text that was stored with that position.
 	Intent string
+	// IntentStore names the place of its intents, if a Recorder has several for one topic.
+	// No batch with an intent has assignments of two.
+	IntentStore string
 	// Reset, unless empty, says why the group's position is gone and Start has taken its place.
 	// Before the first chunk, the source then calls Lost, from Gone to Start.
 	Reset string

@@ -53,6 +53,32 @@ var (
 	ErrIntentNotKept = errors.New("the broker does not give commit metadata back")
 )
 
+// Advisor is a source whose broker must meet conditions for a topic to be read as it is configured.
+type Advisor interface {
+	// Advise looks at those that can be read, and changes nothing.
+	Advise(ctx context.Context, topic string) []Advice
+}
+
+// Advice is what has been found about one condition. If that is not met, its text has the remedy.
+type Advice struct {
+	Verdict Verdict
+	Text    string
+}
+
+// Verdict says whether a condition is met.
+type Verdict int
+
+// The verdicts.
+const (
+	Met Verdict = iota
+	// Unreadable is a condition that the broker does not show.
+	Unreadable
+	// Risky means that the topic is read, but a fault of the broker could break the promise.
+	Risky
+	// Unmet means that the topic is not read.
+	Unmet
+)
+
 // Holder is a source for which reading beyond an unconfirmed position is costly. It
 // gets no Room while a batch is being written.
 type Holder interface {

@@ -101,6 +101,9 @@ type Topic struct {
 	Tags []string
 	// SQL92 selects RocketMQ messages by their properties.
 	SQL92 string
+	// ExactlyOnce says that its batches have intents. A Recorder may keep the positions of such a
+	// topic in another way, and reports a topic on which it cannot keep the promise.
+	ExactlyOnce bool
 	// Options are the driver's own keys of the mapping, of the type that Driver.TopicOptions returns.
 	Options TopicOptions
 }

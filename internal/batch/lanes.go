@@ -26,7 +26,7 @@ type Lane struct {
 }
 
 // road is a set of partitions that may share batches. An intent covers one topic and a limited
-// number of its partitions, so under exactly_once a road does too. Otherwise there is one road.
+// number of its partitions, and has one store, so under exactly_once a road does too. Otherwise there is one road.
 //
 // It usually has one lane. While the servers are far and it is behind, its partitions are shared
 // among several. They change lanes only while none of the road's batches is under way.
@@ -45,7 +45,7 @@ type road struct {
 }
 
 type roadKey struct {
-	topic, topicID string
+	topic, topicID, intentStore string
 	// ordinal tells apart the roads of a topic that needs several.
 	ordinal int
 }
@@ -68,7 +68,7 @@ func (all *roads) join(track *Track) {
 	var key roadKey
 	if all.byTopic {
 		partition := track.Assignment.Partition
-		key = roadKey{topic: partition.Topic, topicID: partition.TopicID}
+		key = roadKey{topic: partition.Topic, topicID: partition.TopicID, intentStore: track.Assignment.IntentStore}
 		for all.byKey[key] != nil && len(all.byKey[key].tracks) >= intent.MaxRanges {
 			key.ordinal++
 		}

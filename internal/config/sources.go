@@ -48,6 +48,7 @@ func (m *Mapping) TopicOf(name string) source.Topic {
 		MaxMessageBytes: int(m.MaxMessageBytes),
 		Tags:            m.Tags,
 		SQL92:           m.SQL92,
+		ExactlyOnce:     m.Delivery == ExactlyOnce,
 		Options:         m.TopicOptions,
 	}
 }

@@ -119,8 +119,23 @@ func (c checker) checkTopics(ctx context.Context) []string {
 	for _, topic := range tried {
 		partitions, err := m.Source.Check(ctx, topic)
 		c.report(findingOf(err, "topic "+topic, fmt.Sprintf("%d partition(s) on source %s, read as group %s", partitions, m.Config.Source, m.Config.Group)))
+		if err == nil {
+			c.checkConditions(ctx, topic)
+		}
 	}
 	return topics
+}
+
+// checkConditions passes on what the source says of its broker's settings.
+func (c checker) checkConditions(ctx context.Context, topic string) {
+	advisor, ok := c.mapping.Source.(source.Advisor)
+	if !ok {
+		return
+	}
+	levels := map[source.Verdict]Level{source.Met: OK, source.Unreadable: Unverified, source.Risky: Warning, source.Unmet: Problem}
+	for _, advice := range advisor.Advise(ctx, topic) {
+		c.report(Finding{Level: levels[advice.Verdict], Text: advice.Text})
+	}
 }
 
 // checkGroup looks for members of other programs. They are no problem, as a check is usually

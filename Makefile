@@ -4,7 +4,7 @@
 # The race detector needs a C compiler; "make test RACE=" runs without it.
 RACE ?= -race
 FUZZTIME ?= 30s
-FAULTS ?= 160
+BROKER ?= kafka rocketmq nats
 SEED ?= 1
 RUNS ?= 3
 ROUNDS ?= 6
@@ -55,10 +55,15 @@ test: go
 	CGO_ENABLED=0 go test -C $(COLLECTOR) -count=1 ./fuzz
 	go test -count=1 -v -run '^TestSimulation$$' ./pipeline -faults 10000
 
+# "make chaos BROKER=nats" chooses a broker, and FAULTS= the number of faults in each run.
+CHAOS = go test -count=1 -timeout 3h -v ./internal/e2e -nodes -seed $(SEED)
 chaos: go
+	@test -n "$(BROKER)" -a -z "$(filter-out kafka rocketmq nats,$(BROKER))" || { echo "BROKER must be kafka, rocketmq or nats." >&2; exit 1; }
 	@.ci/install clickhouse brokers
-	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED)
-	go test -count=1 -timeout 3h -v -run '^TestChaos$$' ./internal/e2e -nodes -faults $(FAULTS) -seed $(SEED) -shards 2
+	$(if $(filter kafka,$(BROKER)),$(CHAOS) -run '^TestChaos$$' -faults $(or $(FAULTS),160))
+	$(if $(filter kafka,$(BROKER)),$(CHAOS) -run '^TestChaos$$' -faults $(or $(FAULTS),160) -shards 2)
+	$(if $(filter rocketmq,$(BROKER)),$(CHAOS) -run '^TestChaosOnRocketMQ$$' -faults $(or $(FAULTS),200))
+	$(if $(filter nats,$(BROKER)),$(CHAOS) -run '^TestChaosOnNATS$$' -faults $(or $(FAULTS),200))
 
 # "make mirror RUNS=20" is longer. Each database gets RUNS runs, with a seed each. Each of their ROUNDS changes every table and kills a sink.
 mirror: go

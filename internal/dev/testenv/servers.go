@@ -28,6 +28,7 @@ type Servers struct {
 	kafka      lazy[*testserver.Kafka]
 	rocketMQ   lazy[*testserver.RocketMQ]
 	tubeMQ     lazy[Tube]
+	nats       lazy[*testserver.NATS]
 	binary     lazy[string]
 }
 
@@ -75,6 +76,9 @@ func (s *Servers) Run(m *testing.M) int {
 	if tube := s.tubeMQ.value; tube != nil {
 		tube.Close()
 	}
+	if n := s.nats.value; n != nil {
+		n.Kill()
+	}
 	return code
 }
 
@@ -99,6 +103,14 @@ func (s *Servers) RocketMQ(t testing.TB) *testserver.RocketMQ {
 	t.Helper()
 	return s.rocketMQ.get(t, func() (*testserver.RocketMQ, error) {
 		return testserver.StartRocketMQ(context.Background(), filepath.Join(s.dir, "rocketmq"), testserver.RocketMQOptions{})
+	})
+}
+
+// NATS is the shared nats-server.
+func (s *Servers) NATS(t testing.TB) *testserver.NATS {
+	t.Helper()
+	return s.nats.get(t, func() (*testserver.NATS, error) {
+		return testserver.StartNATS(context.Background(), filepath.Join(s.dir, "nats"), testserver.NATSOptions{})
 	})
 }
 

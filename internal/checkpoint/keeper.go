@@ -17,7 +17,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"time"
 
 	"chsink/source"
@@ -74,14 +73,26 @@ type Claim struct {
 	// Entry is as it was when the claim was stored.
 	Entry
 	TopicID string
-	ended   atomic.Bool
+
+	held context.Context
+	end  context.CancelFunc
 }
 
 // End has all later writes under the claim refused.
-func (c *Claim) End() { c.ended.Store(true) }
+func (c *Claim) End() { c.end() }
 
 // HasEnded reports whether the partition must be claimed again before anything can be stored for it.
-func (c *Claim) HasEnded() bool { return c.ended.Load() }
+func (c *Claim) HasEnded() bool { return c.held.Err() != nil }
+
+// WhileHeld returns a context that ends with the first of the claims. A flush would wait in vain after that.
+func WhileHeld(ctx context.Context, claims ...*Claim) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	for _, claim := range claims {
+		stop := context.AfterFunc(claim.held, cancel)
+		context.AfterFunc(ctx, func() { stop() })
+	}
+	return ctx, cancel
+}
 
 // Mark is a position to store under a claim.
 type Mark struct {
@@ -136,6 +147,7 @@ func (k *Keeper) own(entry *Entry) {
 func (k *Keeper) beginClaims(stored *State, partitions []string) (claims []*Claim) {
 	for _, partition := range partitions {
 		claim := &Claim{Entry: *stored.Find(partition), TopicID: stored.TopicID}
+		claim.held, claim.end = context.WithCancel(context.Background())
 		k.claims[partition] = claim
 		claims = append(claims, claim)
 	}

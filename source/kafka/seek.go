@@ -3,11 +3,11 @@ package kafka
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"chsink/internal/fence"
 	"chsink/source"
+	"chsink/source/internal/problems"
 )
 
 func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, to source.Target) ([]source.Position, error) {
@@ -63,8 +63,7 @@ func (s *session) moveTo(ctx context.Context, commits []commit) error {
 	}
 	s.table.mu.Unlock()
 	if open >= 0 {
-		return fmt.Errorf("%s has a batch that may be half written; it must be closed first, so mend what holds the mapping up",
-			commits[open].Partition.partitionKey)
+		return problems.OpenBatch(commits[open].Partition.partitionKey.String())
 	}
 
 	err := s.committer.commit(ctx, "", commits)

@@ -10,20 +10,22 @@ import (
 
 // The codes of requests.
 const (
-	requestSend        = 10
-	requestPull        = 11
-	requestReadOffset  = 14
-	requestStoreOffset = 15
-	requestMaxOffset   = 30
-	requestMinOffset   = 31
-	requestHeartbeat   = 34
-	requestLeave       = 35
-	requestMembers     = 38
-	requestLock        = 41
-	requestUnlock      = 42
-	requestAllOffsets  = 43
-	requestCheckFilter = 46
-	requestRoute       = 105
+	requestSend         = 10
+	requestPull         = 11
+	requestReadOffset   = 14
+	requestStoreOffset  = 15
+	requestCreateTopic  = 17
+	requestBrokerConfig = 26
+	requestMaxOffset    = 30
+	requestMinOffset    = 31
+	requestHeartbeat    = 34
+	requestLeave        = 35
+	requestMembers      = 38
+	requestLock         = 41
+	requestUnlock       = 42
+	requestAllOffsets   = 43
+	requestCheckFilter  = 46
+	requestRoute        = 105
 
 	noticeMembers = 40
 	noticeReset   = 220

@@ -16,6 +16,9 @@ import (
 // stores the offsets when it can. An offset that is never stored costs repeats, and loses nothing.
 
 func (c *consumer) Confirm(ctx context.Context, marks []source.Mark) error {
+	if err := c.confirmInCheckpoints(ctx, marks); err != nil {
+		return err
+	}
 	byBroker, err := c.noteWritten(marks)
 	if err != nil {
 		return err
@@ -50,6 +53,7 @@ func (c *consumer) noteWritten(marks []source.Mark) (map[*broker][]*queue, error
 	for _, mark := range marks {
 		q := c.assigned[mark.Assignment]
 		q.written = int64(mark.Position)
+		q.batchOpen = false
 		byBroker[q.broker] = append(byBroker[q.broker], q)
 	}
 	return byBroker, nil

@@ -62,19 +62,19 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 	if err != nil {
 		return 0, err
 	}
-	if !c.isMember.Load() {
-		return c.readAsTool(ctx, key, int64(start), int64(end), each)
-	}
 	c.mu.Lock()
 	q := c.queues[key]
 	c.mu.Unlock()
 
-	if q != nil && !q.broker.up.Load() && c.othersAreUp(q.broker) {
+	if q == nil { // a pull in the group would take the notice of a reset that is meant for its owner
+		return c.readAsTool(ctx, key, int64(start), int64(end), each)
+	}
+	if !q.broker.up.Load() && c.othersAreUp(q.broker) {
 		c.setAside(q)
 		return 0, fmt.Errorf("%v cannot be read again while its broker is away", key)
 	}
 	deleted, err := c.readRange(ctx, c.cfg.Group, key, int64(start), int64(end), each)
-	if q != nil && errors.Is(err, errSlaveLacks) {
+	if errors.Is(err, errSlaveLacks) {
 		c.setAside(q)
 	}
 	return deleted, err

@@ -48,7 +48,7 @@ func TestOffsetFile(t *testing.T) {
 	}
 	f.close()
 
-	for text, want := range map[string]string{"": "is damaged", offsetFileV1[:40]: "is damaged", `{"version":2}`: "format version 2"} {
+	for text, want := range map[string]string{"": "is damaged", offsetFileV1[:40]: "is damaged", `{"version":3}`: "format version 3"} {
 		testenv.Check(t, os.WriteFile(path, []byte(text), 0o600))
 		if _, err := openOffsetFile(dir, "g"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v", text, err)

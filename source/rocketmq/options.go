@@ -5,6 +5,8 @@ import (
 	"chsink/source/internal/tags"
 )
 
+const defaultIntentTopic = "chsink_intents"
+
 // Driver returns the driver for sources of type rocketmq.
 func Driver() source.Driver {
 	return source.Driver{
@@ -20,8 +22,9 @@ func Driver() source.Driver {
 // options are RocketMQ's own keys of a source. They reach open through the field that
 // source.Config has for them, which a program may also set itself.
 type options struct {
-	Mode      string `mapstructure:"mode" help:"Whether instances share the queues, or each reads everything. Default: clustering."`
-	OffsetDir string `mapstructure:"offset_dir" only:"RocketMQ with mode: broadcasting" help:"The folder for this instance's offsets. Required for broadcasting."`
+	Mode        string `mapstructure:"mode" help:"Whether instances share the queues, or each reads everything. Default: clustering."`
+	OffsetDir   string `mapstructure:"offset_dir" only:"RocketMQ with mode: broadcasting" help:"The folder for this instance's offsets. Required for broadcasting."`
+	IntentTopic string `mapstructure:"intent_topic" help:"The topic in which exactly_once records its batches, in clustering mode. Default: chsink_intents."`
 }
 
 func (o *options) Complete(c *source.Config, keys source.Keys) {
@@ -31,6 +34,13 @@ func (o *options) Complete(c *source.Config, keys source.Keys) {
 		keys.Refuse("offset_dir", "is required for broadcasting: a folder that outlasts restarts, for this instance's offsets")
 	case !broadcasting && o.OffsetDir != "":
 		keys.Refuse("offset_dir", "applies only to RocketMQ with mode: broadcasting; remove it")
+	}
+
+	switch {
+	case o.IntentTopic != "" && o.Mode == "broadcasting":
+		keys.Refuse("intent_topic", "applies only to mode: clustering, as broadcasting keeps its intents in the offset file; remove it")
+	case o.IntentTopic != "" && !isName(o.IntentTopic):
+		keys.Refuse("intent_topic", "RocketMQ does not allow that name; use up to 120 letters, digits, _ and -")
 	}
 
 	keys.Resolve(&o.OffsetDir)

@@ -29,7 +29,7 @@ func (c *consumer) Confirmed(ctx context.Context, topic string) (map[string]sour
 	if err != nil {
 		return nil, err
 	}
-	var store offsetStore = c.groupOffsets
+	var store offsetStore = groupPositions{c.groupOffsets, c}
 	if c.broadcasting() {
 		// The file is replaced as a whole, so it can be read beside the instance that has locked it.
 		file := offsetFileOf(c.cfg.OffsetDir, c.cfg.Group)

@@ -25,8 +25,10 @@ func (c *consumer) Lags() []source.Lag {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	lags := make([]source.Lag, 0, len(c.assigned))
-	for _, q := range c.assigned {
-		lags = append(lags, c.lagLocked(q))
+	for a, q := range c.assigned {
+		if a == q.assignment { // else it is still being announced
+			lags = append(lags, c.lagLocked(q))
+		}
 	}
 	return lags
 }

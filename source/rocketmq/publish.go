@@ -115,7 +115,7 @@ func (c *consumer) Publish(ctx context.Context, topic string, m *source.Message)
 	for _, at := range c.turns(o) {
 		broker := o.brokers[at]
 		turn := c.producer.sent.Add(1) / int64(len(o.brokers))
-		err = c.send(ctx, queueKey{topic, broker, int(turn % int64(o.route[broker].appends))}, m.Value, text)
+		err = c.sendLetter(ctx, queueKey{topic, broker, int(turn % int64(o.route[broker].appends))}, m.Value, text)
 		switch {
 		case err == nil:
 			o.rotation.Report(at, true)
@@ -145,25 +145,32 @@ func (c *consumer) turns(o *outlet) []int {
 	return append(up, away...)
 }
 
-// send stores a message on a queue. A master that has it, but not yet on its disk or its slave,
-// has stored it too: sending it again would only add a copy.
-func (c *consumer) send(ctx context.Context, key queueKey, body, properties []byte) error {
-	const flushDiskTimeout, slaveNotAvailable, flushSlaveTimeout = 10, 11, 12
-	server, err := c.cluster.server(key.Broker)
-	if err != nil {
+// sendLetter stores a dead letter on a queue. A master that has it, but not yet on its disk or its
+// slave, has stored it too: sending it again would only add a copy.
+func (c *consumer) sendLetter(ctx context.Context, key queueKey, body, properties []byte) error {
+	reply, err := c.send(ctx, key, body, properties)
+	if !isStoredUnsafely(reply) {
 		return err
 	}
-	reply, err := server.Do(ctx, sendTimeout, remoting.Command{Code: requestSend, Body: body, Fields: key.fields(remoting.Fields{
+	c.producer.warned.Do(func() {
+		c.cfg.Logger.Warn("a master has stored a dead letter, but not on its disk or its slave in time", "topic", key.Topic, "broker", key.Broker, "code", reply.Code)
+	})
+	return nil
+}
+
+func (c *consumer) send(ctx context.Context, key queueKey, body, properties []byte) (remoting.Command, error) {
+	server, err := c.cluster.server(key.Broker)
+	if err != nil {
+		return remoting.Command{}, err
+	}
+	return server.Do(ctx, sendTimeout, remoting.Command{Code: requestSend, Body: body, Fields: key.fields(remoting.Fields{
 		"producerGroup": c.cfg.Group, "defaultTopic": "TBW102", "defaultTopicQueueNums": "4", "sysFlag": "0", "flag": "0",
 		"bornTimestamp": strconv.FormatInt(time.Now().UnixMilli(), 10), "properties": string(properties),
 	})})
+}
 
-	switch reply.Code {
-	case flushDiskTimeout, slaveNotAvailable, flushSlaveTimeout:
-		c.producer.warned.Do(func() {
-			c.cfg.Logger.Warn("a master has stored a dead letter, but not on its disk or its slave in time", "topic", key.Topic, "broker", key.Broker, "code", reply.Code)
-		})
-		return nil
-	}
-	return err
+// isStoredUnsafely reports whether the master has a message, but not yet on its disk or its slave as it is set to.
+func isStoredUnsafely(reply remoting.Command) bool {
+	const flushDiskTimeout, slaveNotAvailable, flushSlaveTimeout = 10, 11, 12
+	return reply.Code == flushDiskTimeout || reply.Code == slaveNotAvailable || reply.Code == flushSlaveTimeout
 }

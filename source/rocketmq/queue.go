@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"chsink/internal/checkpoint"
 	"chsink/internal/remoting"
 	"chsink/source"
-	"chsink/source/internal/pace"
 )
 
 const (
@@ -36,6 +36,12 @@ type queue struct {
 
 	// These are guarded by the consumer's mutex.
 	assignment *source.Assignment
+	// readFrom is the assignment's start, or the end of the batch that the receiver replays.
+	readFrom int64
+	// claim is nil unless the queue has a checkpoint.
+	claim *checkpoint.Claim
+	// batchOpen says that the receiver is at work on an intent.
+	batchOpen bool
 	// last is the last message that was read, and lastSeenOn the connection on which the log is known to have it.
 	last       landmark
 	lastSeenOn connectionID
@@ -53,9 +59,11 @@ type queue struct {
 	superseded bool
 	// blocksBatch says that a batch needs messages of the queue which cannot be had now.
 	blocksBatch bool
+	// mustYield says that nothing more can be stored under the assignment, so the queue must be taken anew.
+	mustYield bool
 	// moving is set between the two assignments of a move.
 	moving    bool
-	moveTo    int64 // negative if no move is due
+	moveTo    *move // nil if none is due
 	interrupt context.CancelFunc
 }
 
@@ -72,12 +80,25 @@ func (q *queue) commitSubject() string { return "offset of " + q.name() }
 
 // begin starts an assignment.
 func (c *consumer) begin(q *queue, start beginning) {
-	a := &source.Assignment{Partition: q.partition(), Start: source.Position(start.offset), Reset: start.reset}
-	c.receiver.Assigned(a)
+	a := &source.Assignment{Partition: q.partition(), Start: source.Position(start.offset), Intent: start.intent, IntentStore: q.Broker, Reset: start.reset}
+	c.prepare(q, a, start) // first, as a replay may record its intent before Assigned returns
+	readFrom := c.receiver.Assigned(a)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	q.readFrom = int64(readFrom)
+	q.batchOpen = q.batchOpen && readFrom > a.Start
+	q.moving = false
+	q.assignment = a
+}
+
+// prepare has the queue take what is stored under a new assignment.
+func (c *consumer) prepare(q *queue, a *source.Assignment, start beginning) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.assigned[a] = q
-	q.assignment = a
+	q.claim = start.claim
+	q.batchOpen = start.intent != ""
 	q.last = start.last
 	q.lastSeenOn = connectionID{}
 	q.written = start.offset
@@ -85,23 +106,14 @@ func (c *consumer) begin(q *queue, start beginning) {
 	q.limit = math.MaxInt64
 	q.storeAgain = start.unstored
 	q.commitFailed = false
-	q.moving = false
-	q.superseded = q.moveTo >= 0 || start.unstored && start.reset != ""
+	q.superseded = q.moveTo != nil || start.unstored && start.reset != ""
 }
 
 // finish ends the queues' assignments. Nothing reads them any more.
 func (c *consumer) finish(ctx context.Context, queues []*queue, flush bool) {
-	var assignments []*source.Assignment
-	c.mu.Lock()
-	for _, q := range queues {
-		assignments = append(assignments, q.assignment)
-	}
-	c.mu.Unlock()
-
+	assignments := c.assignmentsOf(queues)
 	if flush {
-		flushing, cancel := context.WithTimeout(ctx, flushLimit)
-		defer cancel()
-		c.receiver.Flush(flushing, assignments)
+		c.flush(ctx, assignments)
 	}
 
 	c.mu.Lock()
@@ -112,14 +124,39 @@ func (c *consumer) finish(ctx context.Context, queues []*queue, flush bool) {
 	c.receiver.Revoked(assignments)
 }
 
-// move has a queue read on from another offset, if it is ours.
-func (c *consumer) move(key queueKey, offset int64) {
+func (c *consumer) assignmentsOf(queues []*queue) (assignments []*source.Assignment) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if q := c.queues[key]; q != nil {
-		q.moveTo = offset
-		q.superseded = true
-		q.interrupt()
+	for _, q := range queues {
+		assignments = append(assignments, q.assignment)
+	}
+	return assignments
+}
+
+// flush stops waiting for the queues with claims once one of those has ended. Their next owner replays what is left.
+func (c *consumer) flush(ctx context.Context, assignments []*source.Assignment) {
+	var plain, claimed []*source.Assignment
+	var claims []*checkpoint.Claim
+	c.mu.Lock()
+	for _, a := range assignments {
+		if claim := c.assigned[a].claim; claim == nil {
+			plain = append(plain, a)
+		} else {
+			claimed = append(claimed, a)
+			claims = append(claims, claim)
+		}
+	}
+	c.mu.Unlock()
+
+	ctx, cancel := context.WithTimeout(ctx, flushLimit)
+	defer cancel()
+	if len(plain) > 0 {
+		c.receiver.Flush(ctx, plain)
+	}
+	if len(claimed) > 0 {
+		held, cancel := checkpoint.WhileHeld(ctx, claims...)
+		defer cancel()
+		c.receiver.Flush(held, claimed)
 	}
 }
 
@@ -153,10 +190,10 @@ func (c *consumer) serve(ctx context.Context, q *queue) {
 		c.mu.Lock()
 		a, target := q.assignment, q.moveTo
 		q.interrupt = interrupt
-		q.moveTo = -1
+		q.moveTo = nil
 		c.mu.Unlock()
 		switch {
-		case target >= 0:
+		case target != nil:
 			c.restart(ctx, q, target)
 		case ctx.Err() == nil:
 			c.read(reading, q, a)
@@ -166,29 +203,4 @@ func (c *consumer) serve(ctx context.Context, q *queue) {
 		}
 		interrupt()
 	}
-}
-
-// restart stores a moved offset, writes what was read before, and begins again there.
-func (c *consumer) restart(ctx context.Context, q *queue, offset int64) {
-	for {
-		q.broker.committing.Lock() // behind any commit that set out before the move
-		err := c.offsets.store(context.WithoutCancel(ctx), map[queueKey]int64{q.queueKey: offset})
-		q.broker.committing.Unlock()
-		c.board.Set(q.Topic, q.name(), err)
-		if ctx.Err() != nil {
-			return
-		}
-		if err == nil {
-			break
-		}
-		pace.Wait(ctx, retryPause)
-	}
-
-	c.board.Set(q.Topic, q.commitSubject(), nil)
-	start := beginning{offset: offset, last: c.landmarkBefore(ctx, q.queueKey, offset)}
-	c.mu.Lock()
-	q.moving = true
-	c.mu.Unlock()
-	c.finish(ctx, []*queue{q}, true)
-	c.begin(q, start)
 }

@@ -17,11 +17,11 @@ const lagEvery = time.Second
 // read delivers one assignment's messages until ctx ends.
 func (c *consumer) read(ctx context.Context, q *queue, a *source.Assignment) {
 	c.mu.Lock()
-	last := q.last
+	last, from := q.last, q.readFrom
 	c.mu.Unlock()
 	r := &reading{
 		consumer: c, queueKey: q.queueKey, group: c.cfg.Group, topic: c.topics[q.Topic], partition: a.Partition, assignment: a,
-		receiver: c.receiver, next: int64(a.Start), stop: math.MaxInt64, last: last,
+		receiver: c.receiver, next: from, stop: math.MaxInt64, last: last,
 	}
 	r.emit = func(chunk *source.Chunk) bool {
 		r.noteLast(q)
@@ -65,7 +65,7 @@ func (r *reading) awaitReset(ctx context.Context, q *queue) {
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	q.superseded = q.moveTo >= 0
+	q.superseded = q.moveTo != nil
 	q.broker.wake.send()
 }
 
@@ -237,7 +237,7 @@ func (r *reading) follow(ctx context.Context, q *queue, p *pulled) (continues bo
 	}
 	r.skipTo(to)
 	if to < from {
-		r.consumer.move(q.queueKey, to)
+		r.consumer.moveToCut(q, to)
 	}
 	return false, nil
 }

@@ -5,6 +5,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"chsink/internal/checkpoint"
 	"chsink/internal/remoting"
 	"chsink/source"
 	"chsink/source/internal/problems"
@@ -34,9 +36,11 @@ type consumer struct {
 	id      string
 	topics  map[string]*subscription
 	cluster *cluster
-	// offsets are groupOffsets, except while a broadcasting source runs.
+	// offsets are the group's, except while a broadcasting source runs. They are then those of file, which is otherwise nil.
 	offsets      offsetStore
 	groupOffsets *brokerOffsets
+	file         *offsetFile
+	intentTopic  string
 	// slots bounds, with each broker's own slot, the pulls whose messages are in memory and not yet delivered.
 	slots    chan struct{}
 	bodies   bodies
@@ -59,9 +63,12 @@ type consumer struct {
 	// remembered has the last known position of each queue that is no longer or not yet ours.
 	remembered map[queueKey]position
 	awaited    map[topicOnBroker]string
+	keepers    map[topicOnBroker]*checkpoint.Keeper
 }
 
 var (
+	_ source.Recorder  = (*consumer)(nil)
+	_ source.Advisor   = (*consumer)(nil)
 	_ source.Locator   = (*consumer)(nil)
 	_ source.Publisher = (*consumer)(nil)
 	_ source.Sampler   = (*consumer)(nil)
@@ -71,7 +78,7 @@ var (
 )
 
 func open(cfg source.Config) (source.Source, error) {
-	if !regexp.MustCompile(`^[\w%|-]{1,120}$`).MatchString(cfg.Group) {
+	if !isName(cfg.Group) {
 		return nil, fmt.Errorf("RocketMQ does not allow the group name %q; use up to 120 letters, digits, _ and -", cfg.Group)
 	}
 
@@ -82,6 +89,10 @@ func open(cfg source.Config) (source.Source, error) {
 		brokers: map[string]*broker{}, routes: map[string]route{}, surveys: map[string]*survey{},
 		queues: map[queueKey]*queue{}, assigned: map[*source.Assignment]*queue{},
 		remembered: map[queueKey]position{}, awaited: map[topicOnBroker]string{},
+		keepers: map[topicOnBroker]*checkpoint.Keeper{}, intentTopic: defaultIntentTopic,
+	}
+	if own, isGiven := cfg.Options.(*options); isGiven {
+		c.intentTopic = cmp.Or(own.IntentTopic, c.intentTopic)
 	}
 
 	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.wakeSessions, Probe: c.probe}
@@ -91,9 +102,12 @@ func open(cfg source.Config) (source.Source, error) {
 	}
 	c.cluster = newCluster(cfg.Brokers, options)
 	c.groupOffsets = &brokerOffsets{c.cluster, cfg.Group, cfg.Logger}
-	c.offsets = c.groupOffsets
+	c.offsets = groupPositions{c.groupOffsets, c}
 	return c, nil
 }
+
+// isName reports whether RocketMQ allows a name for a group or a topic.
+func isName(name string) bool { return regexp.MustCompile(`^[\w%|-]{1,120}$`).MatchString(name) }
 
 // probe keeps a hung broker from ending the connection that it shares with others. A proxy lists the members itself.
 func (c *consumer) probe(address string) (remoting.Command, bool) {
@@ -109,6 +123,7 @@ func (c *consumer) Run(ctx context.Context, r source.Receiver) error {
 			return err
 		}
 		defer file.close()
+		c.file = file
 		c.offsets = file
 	}
 	c.isMember.Store(true)

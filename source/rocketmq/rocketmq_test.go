@@ -24,6 +24,9 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 	sourcetest.Run(t, sourcetest.Broker{
 		Open: func(t *testing.T, cfg source.Config) source.Source {
 			cfg.Brokers = []string{broker.NameServer}
+			for i := range cfg.Topics {
+				cfg.Topics[i].ExactlyOnce = true
+			}
 			s, err := Driver().Open(cfg)
 			testenv.Check(t, err)
 			return s
@@ -45,7 +48,7 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 			offsets := &brokerOffsets{cluster: c, group: topic}
 			testenv.Check(t, offsets.store(t.Context(), map[queueKey]int64{r.queues(topic)[0]: 1000}))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true},
+		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true},
 	})
 }
 

@@ -20,6 +20,21 @@ type landmark struct {
 
 func (l landmark) exists() bool { return l != landmark{} }
 
+// note is the landmark as a checkpoint stores it.
+func (l landmark) note() string {
+	if !l.exists() {
+		return ""
+	}
+	return fmt.Sprintf("%d@%d", l.offset, l.stored)
+}
+
+func landmarkOf(note string) (l landmark) {
+	if _, err := fmt.Sscanf(note, "%d@%d", &l.offset, &l.stored); err != nil {
+		return landmark{}
+	}
+	return l
+}
+
 // peek looks at the message at an offset, whatever the topic's filter. It finds none if that is deleted or yet to come.
 func (c *consumer) peek(ctx context.Context, key queueKey, offset int64) (landmark, error) {
 	found, err := c.peekAs(ctx, toolsGroup, key, offset)

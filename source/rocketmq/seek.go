@@ -6,6 +6,7 @@ import (
 
 	"chsink/source"
 	"chsink/source/internal/pace"
+	"chsink/source/internal/problems"
 )
 
 func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, to source.Target) (positions []source.Position, err error) {
@@ -13,9 +14,13 @@ func (c *consumer) Seek(ctx context.Context, assignments []*source.Assignment, t
 	for _, a := range assignments {
 		c.mu.Lock()
 		q := c.assigned[a]
+		batchOpen := q != nil && q.batchOpen
 		c.mu.Unlock()
 		if q == nil {
 			return nil, source.ErrRevoked
+		}
+		if batchOpen {
+			return nil, problems.OpenBatch(q.queueKey.String())
 		}
 
 		offset, err := c.locateTarget(ctx, q.queueKey, to)

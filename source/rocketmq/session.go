@@ -64,6 +64,7 @@ func (s *session) run(ctx context.Context) {
 // round does all that is due, and reports whether nothing is left to try again soon.
 func (s *session) round(ctx context.Context) (done bool) {
 	s.followRoutes(ctx)
+	s.release(ctx, s.held(func(q *queue) bool { return q.mustYield }), yield)
 	s.release(ctx, s.held(func(q *queue) bool { return q.blocksBatch }), setAside)
 	defer s.forgetDeletedTopics(ctx)
 	if len(s.listed) == 0 {

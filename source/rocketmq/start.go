@@ -3,6 +3,7 @@ package rocketmq
 import (
 	"context"
 
+	"chsink/internal/checkpoint"
 	"chsink/source"
 )
 
@@ -22,6 +23,9 @@ type beginning struct {
 	reset string
 	// unstored says that the broker does not have this offset.
 	unstored bool
+	// intent is that of a batch which is open at the offset, and claim is nil unless the queue has a checkpoint.
+	intent string
+	claim  *checkpoint.Claim
 }
 
 func (c *consumer) recall(key queueKey) (position, bool) {

@@ -22,6 +22,9 @@ func (s *session) take(ctx context.Context, l *listing, keys []queueKey) (locked
 	}
 
 	starts, err := s.consumer.findStarts(ctx, free, l.first.lost)
+	if claimErr := s.consumer.addIntents(ctx, starts); claimErr != nil {
+		starts, err = nil, claimErr
+	}
 	for key, start := range starts {
 		s.acquire(ctx, key, start, granted[key])
 	}
@@ -39,7 +42,7 @@ func (s *session) take(ctx context.Context, l *listing, keys []queueKey) (locked
 func (s *session) acquire(ctx context.Context, key queueKey, start beginning, locked bool) {
 	c := s.consumer
 	reading, stop := context.WithCancel(ctx)
-	q := &queue{queueKey: key, broker: s.broker, stop: stop, done: make(chan struct{}), locked: locked, moveTo: -1, interrupt: func() {}}
+	q := &queue{queueKey: key, broker: s.broker, stop: stop, done: make(chan struct{}), locked: locked, interrupt: func() {}}
 	q.end.Store(&queueEnd{offset: -1})
 	c.begin(q, start)
 
@@ -62,7 +65,7 @@ const (
 	awaitReturn
 	// setAside gives up a queue for which a batch would have to wait.
 	setAside
-	// yield gives up a queue that someone else has already locked.
+	// yield gives up a queue that someone else has already locked, or whose checkpoint takes nothing more from us.
 	yield
 )
 

@@ -5,6 +5,7 @@ package problems
 import (
 	"context"
 	"errors"
+	"fmt"
 	"sync"
 
 	"chsink/source"
@@ -75,6 +76,11 @@ func (b *Board) clear(topic, subject string) {
 func (b *Board) show(topic, subject string, err error) {
 	b.shown[topic] = subject
 	b.receiver.Report(topic, err)
+}
+
+// OpenBatch is the refusal to move a partition whose intent the receiver is at work on.
+func OpenBatch(partition string) error {
+	return fmt.Errorf("%s has a batch that may be half written; it must be closed first, so mend what holds the mapping up", partition)
 }
 
 // root is the text of the innermost error. It leaves out what differs between two attempts, such as a local port.

@@ -40,7 +40,10 @@ func suiteBroker(address string) sourcetest.Broker {
 			deleted, err := admin.DeleteRecords(t.Context(), ends.Offsets())
 			testenv.Check(t, errors.Join(err, deleted.Error()))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Subscriber: true, Seeker: true, Locator: true},
+		Expect: sourcetest.Capabilities{
+			Rereader: true, Recorder: true, Publisher: true, Sampler: true, Subscriber: true, Seeker: true, Locator: true,
+			Joiner: true, Roster: true, MessageLimiter: true, ChunkSizer: true,
+		},
 	}
 }
 
@@ -50,7 +53,9 @@ func TestSuiteOnApacheKafka(t *testing.T) {
 
 // One real node cannot show partitions with different leaders.
 func TestSuiteOnSeveralBrokers(t *testing.T) {
-	sourcetest.Run(t, suiteBroker(testenv.FakeKafka(t, kfake.NumBrokers(3)).ListenAddrs()[0]))
+	broker := suiteBroker(testenv.FakeKafka(t, kfake.NumBrokers(3)).ListenAddrs()[0])
+	broker.ExactlyOnce = true
+	sourcetest.Run(t, broker)
 }
 
 // Before Kafka 2.8, topics had no ids.

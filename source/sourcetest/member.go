@@ -38,13 +38,16 @@ type member struct {
 	confirmOnFlush    bool
 	onLost            lossAnswer
 	nodeCount, nodeID int
+	// batchEnds has, by the partitions' names, where the member reads on if it finds an intent.
+	batchEnds map[string]source.Position
 
 	// mu guards the rest, and is never held during a call of the source.
 	mu      sync.Mutex
 	ends    map[*source.Assignment]source.Position // of the live assignments
 	values  []string
-	headers map[string]string          // the last value under each name
-	starts  map[string]source.Position // of the chunk that begins with each value
+	headers map[string]string       // the last value under each name
+	places  map[string]source.Place // before each value, if the source is a Rereader
+	lengths []int                   // of the chunks that had messages
 	revoked []*source.Assignment
 	losses  int
 	refused int
@@ -54,16 +57,20 @@ type member struct {
 
 func confirming(m *member, _ *source.Topic) { m.confirmOnFlush = true }
 
-func topicNamed(name string) source.Topic { return source.Topic{Name: name, MaxMessageBytes: 1 << 20} }
+func withoutRoom(m *member, _ *source.Topic) { m.full = true }
 
-// open opens a source on the scene's topic, after change, unless nil, has adjusted the member and the topic.
-func (s *scene) open(change func(*member, *source.Topic)) *member {
+func (s *scene) topicNamed(name string) source.Topic {
+	return source.Topic{Name: name, MaxMessageBytes: 1 << 20, ExactlyOnce: s.exactlyOnce}
+}
+
+// open opens a source on the scene's topic, after the changes have adjusted the member and the topic.
+func (s *scene) open(changes ...func(*member, *source.Topic)) *member {
 	m := &member{
 		t: s.t, changed: make(chan struct{}),
-		ends: map[*source.Assignment]source.Position{}, headers: map[string]string{}, starts: map[string]source.Position{},
+		ends: map[*source.Assignment]source.Position{}, headers: map[string]string{}, places: map[string]source.Place{},
 	}
-	topic := topicNamed(s.topic)
-	if change != nil {
+	topic := s.topicNamed(s.topic)
+	for _, change := range changes {
 		change(m, &topic)
 	}
 	m.source = s.broker.Open(s.t, source.Config{
@@ -83,15 +90,18 @@ func (s *scene) open(change func(*member, *source.Topic)) *member {
 }
 
 // join opens a source and runs it.
-func (s *scene) join(change func(*member, *source.Topic)) *member {
-	m := s.open(change)
+func (s *scene) join(changes ...func(*member, *source.Topic)) *member {
+	m := s.open(changes...)
 	m.run()
 	return m
 }
 
-func (m *member) run() {
+func (m *member) run() { m.runAs(m) }
+
+// runAs runs the source with a receiver that wraps the member.
+func (m *member) runAs(r source.Receiver) {
 	m.running.Go(func() {
-		err := m.source.Run(m.ctx, m)
+		err := m.source.Run(m.ctx, r)
 		if left := m.assignments(); err != nil || len(left) > 0 {
 			m.t.Errorf("Run returned %v with %d assignments not revoked", err, len(left))
 		}
@@ -102,7 +112,10 @@ func (m *member) Assigned(a *source.Assignment) source.Position {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.ends[a] = a.Start
-	return a.Start
+	if end, replays := m.batchEnds[a.Partition.Name]; replays && a.Intent != "" {
+		m.ends[a] = end
+	}
+	return m.ends[a]
 }
 
 func (m *member) Room(string) (bool, <-chan struct{}) {
@@ -129,6 +142,7 @@ func (m *member) makeRoom() {
 	defer m.mu.Unlock()
 	m.full = false
 	close(m.changed)
+	m.changed = make(chan struct{})
 }
 
 func (m *member) Deliver(c *source.Chunk) {
@@ -140,7 +154,7 @@ func (m *member) Deliver(c *source.Chunk) {
 	}
 	m.ends[c.Assignment] = c.End
 
-	for i, message := range c.Messages {
+	for _, message := range c.Messages {
 		if *message.Partition != *c.Assignment.Partition || c.Size < len(message.Value) || message.Damage != nil {
 			m.t.Errorf("message %+v in a chunk of %d bytes from %+v", message, c.Size, c.Assignment.Partition)
 		}
@@ -148,10 +162,40 @@ func (m *member) Deliver(c *source.Chunk) {
 			m.headers[string(header.Name)] = string(header.Value)
 		}
 		m.values = append(m.values, string(message.Value))
-		if i == 0 {
-			m.starts[string(message.Value)] = c.Start
-		}
 	}
+	if len(c.Messages) > 0 {
+		m.lengths = append(m.lengths, len(c.Messages))
+	}
+	if _, hasOffsets := m.source.(source.Rereader); hasOffsets {
+		m.noteOffsetsLocked(c)
+	}
+}
+
+// noteOffsetsLocked checks that a chunk's offsets rise, and lie between its positions.
+func (m *member) noteOffsetsLocked(c *source.Chunk) {
+	least := c.Start
+	for _, message := range c.Messages {
+		offset := source.Position(message.Offset)
+		if offset < least || offset >= c.End {
+			m.t.Errorf("%.50q has offset %d, where one from %d and before %d is due", message.Value, offset, least, c.End)
+		}
+		least = offset + 1
+		m.places[string(message.Value)] = source.Place{Partition: c.Assignment.Partition, Position: offset}
+	}
+}
+
+// before is the place just before a message that has been delivered.
+func (m *member) before(value string) source.Place {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.places[value]
+}
+
+// after is the place just after that message. The partition's next one may be further on.
+func (m *member) after(value string) source.Place {
+	place := m.before(value)
+	place.Position++
+	return place
 }
 
 func (m *member) Flush(ctx context.Context, assignments []*source.Assignment) {
@@ -224,6 +268,29 @@ func (m *member) marks() (marks []source.Mark) {
 	return marks
 }
 
+// marksAt puts places under the member's assignments of their partitions.
+func (m *member) marksAt(places ...source.Place) (marks []source.Mark) {
+	m.t.Helper()
+	assignments := m.assignments()
+	for _, place := range places {
+		at := slices.IndexFunc(assignments, func(a *source.Assignment) bool { return a.Partition.Name == place.Partition.Name })
+		if at < 0 {
+			m.t.Fatalf("partition %s is not assigned", place.Partition.Name)
+		}
+		marks = append(marks, source.Mark{Assignment: assignments[at], Position: place.Position})
+	}
+	return marks
+}
+
+// expectStart checks what the member's assignment of a partition has begun with.
+func (m *member) expectStart(at source.Place, intent string) {
+	m.t.Helper()
+	a := m.marksAt(at)[0].Assignment
+	if a.Start != at.Position || a.Intent != intent {
+		m.t.Errorf("partition %s starts at %d with the intent %.50q, want %d and %.50q", a.Partition.Name, a.Start, a.Intent, at.Position, intent)
+	}
+}
+
 // await calls condition with the mutex held.
 func (m *member) await(what string, condition func() bool) {
 	m.t.Helper()
@@ -242,14 +309,28 @@ func (m *member) awaitAssignments(n int) {
 // awaitValues waits for as many values as are wanted, which must then be those.
 func (m *member) awaitValues(want ...string) {
 	m.t.Helper()
-	var got []string
-	m.await(fmt.Sprintf("%d values", len(want)), func() bool {
-		got = slices.Clone(m.values)
-		return len(got) >= len(want)
-	})
-	if !slices.Equal(got, want) {
+	if got := m.awaitCount(len(want)); !slices.Equal(got, want) {
 		m.t.Fatalf("got %.100q, want %.100q", got, want)
 	}
+}
+
+// awaitValuesInAnyOrder is awaitValues for the messages of several partitions.
+func (m *member) awaitValuesInAnyOrder(want ...string) {
+	m.t.Helper()
+	got := m.awaitCount(len(want))
+	if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+		m.t.Fatalf("got %.100q, want %.100q in any order", got, want)
+	}
+}
+
+// awaitCount returns all values, once there are at least n.
+func (m *member) awaitCount(n int) (values []string) {
+	m.t.Helper()
+	m.await(fmt.Sprintf("%d values", n), func() bool {
+		values = slices.Clone(m.values)
+		return len(values) >= n
+	})
+	return values
 }
 
 func (m *member) awaitLag(want int64) {

@@ -6,146 +6,78 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"chsink/source"
 )
+
+func optionalTests() []test {
+	return []test{
+		{"Rereads", 2, rereads},
+		{"Locates", 2, locates},
+		{"ConfirmsWhatWasNeverDelivered", 2, confirmsWhatWasNeverDelivered},
+		{"RecordsIntents", 1, recordsIntents},
+		{"RecordsAnIntentOnAllItsPartitions", 2, recordsAnIntentOnAllItsPartitions},
+		{"StoresNothingOnceRevoked", 2, storesNothingOnceRevoked},
+		{"SeeksOnlyOutsideAReplay", 1, seeksOnlyOutsideAReplay},
+		{"ConfirmsWhatWasNeverDeliveredUnderExactlyOnce", 2, confirmsWhatWasNeverDeliveredUnderExactlyOnce},
+		{"Publishes", 1, publishes},
+		{"Samples", 1, samples},
+		{"ChangesTopics", 1, changesTopics},
+		{"AllowsLargeMessagesOfOtherTopics", 1, allowsLargeMessagesOfOtherTopics},
+		{"Seeks", 1, seeks},
+		{"IsPendingUntilItsLagsAreWhole", 2, isPendingUntilItsLagsAreWhole},
+		{"TakesItsOwnKindForNoStranger", 1, takesItsOwnKindForNoStranger},
+		{"Advises", 1, advises},
+		{"ConfirmsWhileItIsHeldBack", 1, confirmsWhileItIsHeldBack},
+		{"SizesChunksAsAsked", 1, sizesChunksAsAsked},
+	}
+}
 
 // capability returns the source as an optional interface. Without that it ends the test: as a
 // failure if the broker expects the interface, and otherwise as a skip.
 func capability[Interface any](s *scene, m *member, expected bool) Interface {
 	s.t.Helper()
 	able, ok := m.source.(Interface)
-	switch name := reflect.TypeFor[Interface](); {
-	case !ok && expected:
-		s.t.Fatalf("%T is expected to be a %v, and is not", m.source, name)
-	case !ok:
-		s.t.Skipf("%T is not a %v", m.source, name)
+	if !ok {
+		s.lacks(expected, fmt.Sprintf("%T is not a %v", m.source, reflect.TypeFor[Interface]()))
 	}
 	return able
 }
 
-func rereads(s *scene) {
-	m := s.open(func(_ *member, topic *source.Topic) { topic.ChunkMessages = 1 })
-	rereader := capability[source.Rereader](s, m, s.broker.Expect.Rereader)
-	s.produce(0, "a", "b", "c", "d", "e")
-	m.run()
-	m.awaitValues("a", "b", "c", "d", "e")
-
-	var got []string
-	deleted, err := rereader.Reread(s.t.Context(), m.assignments()[0].Partition, m.starts["b"], m.starts["e"], func(c *source.Chunk) error {
-		defer c.Release()
-		for _, message := range c.Messages {
-			got = append(got, string(message.Value))
-			if source.Position(message.Offset) != m.starts[string(message.Value)] {
-				s.t.Errorf("%q has offset %d, which is not the position before it", message.Value, message.Offset)
-			}
-		}
-		return nil
-	})
-	if !slices.Equal(got, []string{"b", "c", "d"}) || deleted != 0 || err != nil {
-		s.t.Errorf("got %q, %d deleted, %v", got, deleted, err)
+// lacks ends the test of something that the source does not do.
+func (s *scene) lacks(expected bool, finding string) {
+	s.t.Helper()
+	if expected {
+		s.t.Fatalf("%s, against what the broker expects", finding)
 	}
+	s.t.Skip(finding)
 }
 
-func locates(s *scene) {
-	outsider := s.open(nil)
-	locator := capability[source.Locator](s, outsider, s.broker.Expect.Locator)
-	locate := func(at source.Start) []source.Place {
-		s.t.Helper()
-		places, err := locator.Locate(s.t.Context(), s.topic, at)
-		if err != nil || len(places) != 2 {
-			s.t.Fatalf("got the places %v, %v", places, err)
-		}
-		return places
-	}
-	expectBetween := func(from, to []source.Place, want ...string) {
-		s.t.Helper()
-		var got []string
-		for i := range from {
-			_, err := locator.Reread(s.t.Context(), from[i].Partition, from[i].Position, to[i].Position, func(c *source.Chunk) error {
-				defer c.Release()
-				for _, message := range c.Messages {
-					got = append(got, string(message.Value))
-				}
-				return nil
-			})
-			check(s.t, err)
-		}
-		if !slices.Equal(got, want) {
-			s.t.Errorf("got %q, want %q", got, want)
-		}
-	}
-
-	s.produce(0, "a", "b")
-	s.produce(1, "c")
-	early := locate(source.Start{Latest: true})
-	s.produce(1, "d")
-	first, last := locate(source.Start{}), locate(source.Start{Latest: true})
-	expectBetween(first, early, "a", "b", "c")
-	expectBetween(early, last, "d")
-	expectBetween(locate(source.Start{Time: time.Now().Add(-time.Hour)}), locate(source.Start{Time: time.Now().Add(time.Hour)}), "a", "b", "c", "d")
-
-	if positions, err := locator.Confirmed(s.t.Context(), s.topic); len(positions) > 0 || err != nil {
-		s.t.Errorf("a new group has the positions %v, %v", positions, err)
-	}
-	m := s.join(nil)
-	m.await("all four messages", func() bool { return len(m.values) == 4 })
-	check(s.t, m.source.Confirm(s.t.Context(), m.marks()))
-	positions, err := locator.Confirmed(s.t.Context(), s.topic)
-	check(s.t, err)
-	for _, end := range last {
-		if got := positions[end.Partition.Name]; got != end.Position {
-			s.t.Errorf("partition %s is confirmed up to %d, want %d", end.Partition.Name, got, end.Position)
-		}
-	}
-}
-
-func recordsIntents(s *scene) {
-	m := s.open(nil)
-	recorder := capability[source.Recorder](s, m, s.broker.Expect.Recorder)
-	s.produce(0, "before", "a")
-	m.run()
-	m.awaitValues("before", "a")
-
-	// The second intent replaces the first, and confirms the message before it.
-	a, intent := m.assignments()[0], strings.Repeat("i", 4000)
-	check(s.t, recorder.Record(s.t.Context(), "earlier", []source.Mark{{Assignment: a, Position: a.Start}}))
-	check(s.t, recorder.Record(s.t.Context(), intent, []source.Mark{{Assignment: a, Position: a.Start + 1}}))
-	m.stop()
-
-	m = s.join(confirming)
-	m.awaitValues("a")
-	if got := m.assignments()[0].Intent; got != intent {
-		s.t.Errorf("the intent came back as %.50q", got)
-	}
-	m.stop()
-
-	m = s.join(nil)
-	m.awaitAssignments(1)
-	if got := m.assignments()[0].Intent; got != "" {
-		s.t.Errorf("Confirm left the intent %.50q", got)
-	}
-}
-
+// publishes sends to another topic than its own, as a source may refuse to feed itself.
 func publishes(s *scene) {
-	m := s.open(nil)
-	publisher := capability[source.Publisher](s, m, s.broker.Expect.Publisher)
-	check(s.t, publisher.CheckPublish(s.t.Context(), s.topic))
-	if err := publisher.CheckPublish(s.t.Context(), s.topic+"_absent"); err == nil {
+	publisher := capability[source.Publisher](s, s.open(), s.broker.Expect.Publisher)
+	letters := *s
+	letters.topic = s.broker.NewTopic(s.t, 1)
+	name, absent := letters.topic, letters.topic+"_absent"
+	if s.broker.PublishName != nil {
+		name, absent = s.broker.PublishName(name), s.broker.PublishName(absent)
+	}
+
+	check(s.t, publisher.CheckPublish(s.t.Context(), name))
+	if err := publisher.CheckPublish(s.t.Context(), absent); err == nil {
 		s.t.Error("a missing topic is said to take messages")
 	}
 
 	letter := &source.Message{Value: []byte("letter"), Headers: []source.Header{{Name: []byte("reason"), Value: []byte("bad")}}}
-	check(s.t, publisher.Publish(s.t.Context(), s.topic, letter))
-	m.run()
+	check(s.t, publisher.Publish(s.t.Context(), name, letter))
+	m := letters.join()
 	m.awaitValues("letter") // and nothing from CheckPublish
 	m.await("the letter's header", func() bool { return m.headers["reason"] == "bad" })
 }
 
 func samples(s *scene) {
 	const limit = 10
-	m := s.open(nil)
+	m := s.open()
 	sampler := capability[source.Sampler](s, m, s.broker.Expect.Sampler)
 	var values []string
 	for i := range 10 * limit {
@@ -154,16 +86,7 @@ func samples(s *scene) {
 	s.produce(0, values...)
 
 	var got []string
-	check(s.t, sampler.Sample(s.t.Context(), s.topic, limit, func(c *source.Chunk) error {
-		defer c.Release()
-		if c.Assignment != nil {
-			s.t.Errorf("a sampled chunk has the assignment %+v", c.Assignment)
-		}
-		for _, message := range c.Messages {
-			got = append(got, string(message.Value))
-		}
-		return nil
-	}))
+	check(s.t, sampler.Sample(s.t.Context(), s.topic, limit, s.collect(&got)))
 	if len(got) < limit/2 || len(got) > 2*limit || !slices.Equal(got, values[len(values)-len(got):]) {
 		s.t.Errorf("got %q, want about the last %d", got, limit)
 	}
@@ -191,11 +114,45 @@ func changesTopics(s *scene) {
 		s.t.Errorf("Release left %d assignments", len(left))
 	}
 	s.produce(0, "b")
-	subscriber.Subscribe([]source.Topic{topicNamed(other)})
+	subscriber.Subscribe([]source.Topic{s.topicNamed(other)})
 	m.awaitValues("a", "other")
 
-	subscriber.Subscribe([]source.Topic{topicNamed(other), topicNamed(s.topic)})
+	subscriber.Subscribe([]source.Topic{s.topicNamed(other), s.topicNamed(s.topic)})
 	m.awaitValues("a", "other", "b") // without a again, which Release has flushed
+}
+
+// allowsLargeMessagesOfOtherTopics has a message beyond the 8 MiB that Kafka's source takes unasked.
+func allowsLargeMessagesOfOtherTopics(s *scene) {
+	m := s.open()
+	limiter := capability[source.MessageLimiter](s, m, s.broker.Expect.MessageLimiter)
+	capability[source.Subscriber](s, m, true)
+	sampler, isSampler := m.source.(source.Sampler)
+	locator, isLocator := m.source.(source.Locator)
+	if !isSampler && !isLocator {
+		s.t.Skipf("%T can neither sample nor locate another topic", m.source)
+	}
+
+	other := *s
+	other.topic = s.broker.NewTopic(s.t, 1)
+	large := strings.Repeat("x", 9<<20)
+	other.produce(0, large)
+	limiter.AllowMessages(len(large))
+	limiter.AllowMessages(1) // which must not lower the limit
+
+	expectWhole := func(how string, got []string) {
+		if len(got) != 1 || got[0] != large {
+			s.t.Errorf("%s gave %.20q, and not the whole message", how, got)
+		}
+	}
+	if isSampler {
+		var got []string
+		check(s.t, sampler.Sample(s.t.Context(), other.topic, 1, s.collect(&got)))
+		expectWhole("Sample", got)
+	}
+	if isLocator {
+		first, last := other.locate(locator, source.Start{}, 1), other.locate(locator, source.Start{Latest: true}, 1)
+		expectWhole("Reread", s.reread(locator, first[0], last[0]))
+	}
 }
 
 func seeks(s *scene) {
@@ -228,11 +185,11 @@ func seeks(s *scene) {
 	seek(m.assignments(), source.Start{Latest: true})
 	m.stop()
 	s.produce(0, "c")
-	s.join(nil).awaitValues("c")
+	s.join().awaitValues("c")
 }
 
 func isPendingUntilItsLagsAreWhole(s *scene) {
-	m := s.open(nil)
+	m := s.open()
 	joiner := capability[source.Joiner](s, m, s.broker.Expect.Joiner)
 	s.produce(0, "a")
 	m.run()
@@ -251,7 +208,7 @@ func isPendingUntilItsLagsAreWhole(s *scene) {
 }
 
 func takesItsOwnKindForNoStranger(s *scene) {
-	roster := capability[source.Roster](s, s.open(nil), s.broker.Expect.Roster)
+	roster := capability[source.Roster](s, s.open(), s.broker.Expect.Roster)
 	expectNone := func(when string) {
 		s.t.Helper()
 		if members, err := roster.ForeignMembers(s.t.Context()); len(members) > 0 || err != nil {
@@ -260,27 +217,60 @@ func takesItsOwnKindForNoStranger(s *scene) {
 	}
 
 	expectNone("before the group exists")
-	s.join(nil).awaitAssignments(1)
+	s.join().awaitAssignments(1)
 	expectNone("beside a member of its own kind")
 }
 
-func asksBeforeLeavingALostPosition(s *scene) {
-	if s.broker.LosePosition == nil {
-		s.t.Skip("the broker has no LosePosition")
+func advises(s *scene) {
+	m := s.open()
+	capability[source.Advisor](s, m, s.broker.Expect.Advisor)
+	if _, isRecorder := m.source.(source.Recorder); isRecorder {
+		s.exactlyOnce = true // which has the most conditions
+		m = s.open()
 	}
 	s.produce(0, "a")
-	m := s.join(confirming)
+
+	findings := capability[source.Advisor](s, m, true).Advise(s.t.Context(), s.topic)
+	if len(findings) == 0 {
+		s.lacks(s.broker.Expect.Advisor, fmt.Sprintf("%T has no advice", m.source))
+	}
+	readable := []source.Verdict{source.Met, source.Unreadable, source.Risky}
+	for _, advice := range findings {
+		if advice.Text == "" || !slices.Contains(readable, advice.Verdict) {
+			s.t.Errorf("a topic that can be read has the advice %+v", advice)
+		}
+	}
+
+	if locator, isLocator := m.source.(source.Locator); isLocator {
+		s.expectConfirmed(locator) // as Advise changes nothing
+	}
+	m.run()
 	m.awaitValues("a")
-	m.stop()
-	s.produce(0, "b")
-	s.broker.LosePosition(s.t, s.topic)
-	s.produce(0, "c")
+}
 
-	m = s.join(func(m *member, _ *source.Topic) { m.onLost = refuseLoss })
-	m.await("a call of Lost", func() bool { return m.losses > 0 })
-	m.stop()
-	m.awaitValues()
+// confirmsWhileItIsHeldBack treats a Holder as the pipeline does: it has no room until each batch is confirmed.
+func confirmsWhileItIsHeldBack(s *scene) {
+	m := s.open()
+	if holder := capability[source.Holder](s, m, s.broker.Expect.Holder); !holder.HoldsBack() {
+		s.lacks(s.broker.Expect.Holder, fmt.Sprintf("%T does not hold back", m.source))
+	}
+	s.produce(0, "a")
+	m.run()
 
-	m = s.join(func(m *member, _ *source.Topic) { m.onLost = acceptLoss })
-	m.await("a call of Lost, and then c", func() bool { return m.losses > 0 && slices.Contains(m.values, "c") })
+	values := []string{"a"}
+	for _, next := range []string{"b", "c"} {
+		m.awaitValues(values...)
+		m.refuseRoom()
+		s.produce(0, next)
+		check(s.t, m.source.Confirm(s.t.Context(), m.marks()))
+		m.awaitLag(1)
+		m.awaitValues(values...)
+
+		m.makeRoom()
+		values = append(values, next)
+	}
+
+	m.awaitValues(values...)
+	m.stop()
+	s.join().awaitValues("c")
 }

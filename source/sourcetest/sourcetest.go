@@ -1,9 +1,13 @@
 // Package sourcetest is the one suite of tests that every source must pass.
+//
+// It assumes neither where positions begin nor that a partition's offsets are consecutive. The
+// partitions of a topic may share one sequence, and then move on in chunks without messages.
 package sourcetest
 
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,7 +20,8 @@ type Broker struct {
 	Open func(t *testing.T, cfg source.Config) source.Source
 	// NewTopic creates a topic whose name is also unused as a group's.
 	NewTopic func(t *testing.T, partitions int) string
-	// Produce appends messages to a partition, counted from 0, and waits for that.
+	// Produce appends messages to a partition, counted from 0, and waits for that. For a
+	// MessageLimiter it must take a value of 9 MiB, which compresses well.
 	Produce func(t *testing.T, topic string, partition int, values ...string)
 	// FixedNodes says that members are told their places, as in Config.NodeID.
 	FixedNodes bool
@@ -25,11 +30,20 @@ type Broker struct {
 	// LosePosition, unless nil, leaves the group of the topic's name with a position on partition 0
 	// that the broker does not have: it deletes the partition's messages, or stores a position past its end.
 	LosePosition func(t *testing.T, topic string)
+	// PublishName, unless nil, returns the name under which a Publisher reaches partition 0 of a
+	// topic, such as a subject of a stream. It is also asked about a topic that does not exist.
+	PublishName func(topic string) string
+	// ExactlyOnce sets Topic.ExactlyOnce in every test, and so expects a Recorder. The tests of a
+	// Recorder set it anyway.
+	ExactlyOnce bool
 }
 
-// Capabilities has a field for each optional interface of package source that the suite tests.
+// Capabilities has a field for each optional interface of package source.
 type Capabilities struct {
 	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker, Joiner, Roster, Locator bool
+	Holder, MessageLimiter, Advisor                                                     bool
+	// ChunkSizer says that the source honours a receiver that is one.
+	ChunkSizer bool
 }
 
 // scene is one test, with a topic of its own and a group of the same name.
@@ -37,41 +51,52 @@ type scene struct {
 	t      *testing.T
 	broker Broker
 	topic  string
+	// exactlyOnce is set in the topics of the sources that are opened from now on.
+	exactlyOnce bool
 }
 
 func (s *scene) produce(partition int, values ...string) {
 	s.broker.Produce(s.t, s.topic, partition, values...)
 }
 
+// produceInTurn gives each of two partitions a message for each word, like "0 word" and "1 word".
+// If the partitions share one sequence, that leaves a gap between any two of their offsets.
+func (s *scene) produceInTurn(words ...string) {
+	for _, word := range words {
+		s.produce(0, "0 "+word)
+		s.produce(1, "1 "+word)
+	}
+}
+
+// test is one of the suite's tests, with the number of partitions in its topic.
+type test struct {
+	name       string
+	partitions int
+	run        func(*scene)
+}
+
 // Run runs the suite. For a source without an optional interface, that interface's test fails if
 // the broker expects it, and is skipped otherwise.
 func Run(t *testing.T, broker Broker) {
-	for _, test := range []struct {
-		name       string
-		partitions int
-		run        func(*scene)
-	}{
+	broker.Expect.Recorder = broker.Expect.Recorder || broker.ExactlyOnce
+
+	for _, test := range slices.Concat(requiredTests(), optionalTests()) {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+			test.run(&scene{t: t, broker: broker, topic: broker.NewTopic(t, test.partitions), exactlyOnce: broker.ExactlyOnce})
+		})
+	}
+}
+
+func requiredTests() []test {
+	return []test{
 		{"DeliversInOrder", 1, deliversInOrder},
 		{"ResumesFromWhatWasConfirmed", 1, resumesFromWhatWasConfirmed},
 		{"StartsAtLatestOnlyOnce", 1, startsAtLatestOnlyOnce},
 		{"WaitsForRoom", 1, waitsForRoom},
 		{"HandsPartitionsOver", 2, handsPartitionsOver},
 		{"ChecksTopics", 3, checksTopics},
-		{"Rereads", 1, rereads},
-		{"Locates", 2, locates},
-		{"RecordsIntents", 1, recordsIntents},
-		{"Publishes", 1, publishes},
-		{"Samples", 1, samples},
-		{"ChangesTopics", 1, changesTopics},
-		{"Seeks", 1, seeks},
-		{"IsPendingUntilItsLagsAreWhole", 2, isPendingUntilItsLagsAreWhole},
-		{"TakesItsOwnKindForNoStranger", 1, takesItsOwnKindForNoStranger},
 		{"AsksBeforeLeavingALostPosition", 1, asksBeforeLeavingALostPosition},
-	} {
-		t.Run(test.name, func(t *testing.T) {
-			t.Parallel()
-			test.run(&scene{t, broker, broker.NewTopic(t, test.partitions)})
-		})
 	}
 }
 
@@ -81,14 +106,14 @@ func deliversInOrder(s *scene) {
 		values = append(values, fmt.Sprintf("%d \x00\xff %s", i, strings.Repeat("x", i%700)))
 	}
 	s.produce(0, values[:2000]...)
-	m := s.join(nil)
+	m := s.join()
 	m.awaitValues(values[:2000]...)
 	s.produce(0, values[2000:]...)
 	m.awaitValues(values...)
 }
 
 func resumesFromWhatWasConfirmed(s *scene) {
-	m := s.join(nil)
+	m := s.join()
 	s.produce(0, "a", "b")
 	m.awaitValues("a", "b")
 	m.awaitLag(2)
@@ -99,7 +124,7 @@ func resumesFromWhatWasConfirmed(s *scene) {
 	m.stop() // which must not confirm c
 
 	s.produce(0, "d")
-	s.join(nil).awaitValues("c", "d")
+	s.join().awaitValues("c", "d")
 }
 
 func startsAtLatestOnlyOnce(s *scene) {
@@ -113,7 +138,7 @@ func startsAtLatestOnlyOnce(s *scene) {
 }
 
 func waitsForRoom(s *scene) {
-	m := s.join(func(m *member, _ *source.Topic) { m.full = true })
+	m := s.join(withoutRoom)
 	m.await("a refusal", func() bool { return m.refused > 0 })
 	s.produce(0, "a", "b", "c")
 	m.awaitLag(3) // which must rise without reading
@@ -159,7 +184,7 @@ func handsPartitionsOver(s *scene) {
 	first := s.join(confirming)
 	first.awaitValues("before", "before")
 	held := first.marks()
-	second := s.join(nil)
+	second := s.join()
 	second.awaitAssignments(1)
 	first.awaitAssignments(1)
 	if err := first.source.Confirm(s.t.Context(), held); !errors.Is(err, source.ErrRevoked) {
@@ -178,11 +203,32 @@ func handsPartitionsOver(s *scene) {
 }
 
 func checksTopics(s *scene) {
-	m := s.join(nil)
+	m := s.join()
 	if partitions, err := m.source.Check(s.t.Context(), s.topic); partitions != 3 || err != nil {
 		s.t.Errorf("got %d partitions, %v", partitions, err)
 	}
 	if _, err := m.source.Check(s.t.Context(), s.topic+"_absent"); err == nil || !strings.Contains(err.Error(), s.topic+"_absent") {
 		s.t.Errorf("a missing topic gave %v", err)
 	}
+}
+
+func asksBeforeLeavingALostPosition(s *scene) {
+	if s.broker.LosePosition == nil {
+		s.t.Skip("the broker has no LosePosition")
+	}
+	s.produce(0, "a")
+	m := s.join(confirming)
+	m.awaitValues("a")
+	m.stop()
+	s.produce(0, "b")
+	s.broker.LosePosition(s.t, s.topic)
+	s.produce(0, "c")
+
+	m = s.join(func(m *member, _ *source.Topic) { m.onLost = refuseLoss })
+	m.await("a call of Lost", func() bool { return m.losses > 0 })
+	m.stop()
+	m.awaitValues()
+
+	m = s.join(func(m *member, _ *source.Topic) { m.onLost = acceptLoss })
+	m.await("a call of Lost, and then c", func() bool { return m.losses > 0 && slices.Contains(m.values, "c") })
 }

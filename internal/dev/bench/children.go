@@ -33,8 +33,11 @@ func runChild(ctx context.Context, args []string) error {
 	if len(args) != 5 {
 		return fmt.Errorf("unexpected arguments %q", args)
 	}
-	if args[0] == "rocketmq" {
+	switch args[0] {
+	case "rocketmq":
 		return runRocketFloor(ctx, args[1:])
+	case "nats":
+		return runNATSFloor(ctx, args[1:])
 	}
 	client, err := kgo.NewClient(kgo.SeedBrokers(args[1]), kgo.ConsumerGroup(args[2]), kgo.ConsumeTopics(args[3]))
 	if err != nil {

@@ -81,15 +81,14 @@ func (l *lab) compareDistances(ctx context.Context, lateKafka, lateClickHouse st
 		return err
 	}
 
-	const windowed = logsEngine + " SETTINGS non_replicated_deduplication_window = 10000"
 	near := l.steadySink(l.kafka.Address, l.clickhouse.Native)
 	farBroker := l.steadySink(lateKafka, l.clickhouse.Native)
 	contenders := []contender{
-		{"Loopback, 8 partitions", standard, windowed, near},
-		{"The broker's replies 100 ms late", standard, windowed, farBroker},
-		{"ClickHouse's replies 250 ms late", standard, windowed, l.steadySink(l.kafka.Address, lateClickHouse)},
-		{"Loopback, one hot partition of 64", hot, windowed, near},
-		{"The broker's replies 100 ms late, one hot partition", hot, windowed, farBroker},
+		{"Loopback, 8 partitions", standard, windowedEngine, near},
+		{"The broker's replies 100 ms late", standard, windowedEngine, farBroker},
+		{"ClickHouse's replies 250 ms late", standard, windowedEngine, l.steadySink(l.kafka.Address, lateClickHouse)},
+		{"Loopback, one hot partition of 64", hot, windowedEngine, near},
+		{"The broker's replies 100 ms late, one hot partition", hot, windowedEngine, farBroker},
 	}
 	rounds := min(l.rounds, 3)
 	results, err := l.measure(ctx, rounds, contenders...)

@@ -74,8 +74,8 @@ type workload struct {
 	message func(id int) []byte
 	// format, unless empty, is what weblog.Encoder makes of them.
 	format string
-	// nameServer is set for a topic on RocketMQ.
-	nameServer string
+	// sourceType and address are set for a topic on another broker than Kafka. Its section fills it.
+	sourceType, address string
 }
 
 func (l *lab) standard() workload {
@@ -109,7 +109,7 @@ func (l *lab) producer(ctx context.Context, w workload) (*kgo.Client, error) {
 }
 
 func (l *lab) fill(ctx context.Context, w workload) error {
-	if l.topics[w.topic] {
+	if l.topics[w.topic] || w.sourceType != "" {
 		return nil
 	}
 	l.topics[w.topic] = true
@@ -132,7 +132,11 @@ func (l *lab) fill(ctx context.Context, w workload) error {
 	return errors.Join(client.Flush(ctx), outcome.Err())
 }
 
-const logsEngine = "MergeTree PARTITION BY toDate(ts) ORDER BY (service, ts)"
+const (
+	logsEngine = "MergeTree PARTITION BY toDate(ts) ORDER BY (service, ts)"
+	// windowedEngine drops repeated inserts, which exactly_once needs.
+	windowedEngine = logsEngine + " SETTINGS non_replicated_deduplication_window = 10000"
+)
 
 // newTable stops merges, so that no run pays for an earlier one's.
 func (l *lab) newTable(ctx context.Context, name string, shape weblog.Shape, engine string) error {

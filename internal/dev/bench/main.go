@@ -1,5 +1,5 @@
 // Command bench measures sink beside other ways to load the same messages, on
-// Apache Kafka and ClickHouse. It reads processes' use from /proc, so it needs Linux.
+// Apache Kafka, RocketMQ, NATS and ClickHouse. It reads processes' use from /proc, so it needs Linux.
 package main
 
 import (
@@ -17,14 +17,16 @@ type options struct {
 	messages, rounds int
 	only             string
 	sinker           string
+	cpuProfiles      string
 }
 
 func main() {
 	var o options
 	flag.IntVar(&o.messages, "messages", 2_000_000, "the messages in a run; the largest has ten times as many")
 	flag.IntVar(&o.rounds, "rounds", 5, "the runs of which a median is taken")
-	flag.StringVar(&o.only, "only", "cost,others,readings,otlp,formats,scale,instances,topics,memory,limits,sparse,audit,refused,view,far,latency,rocketmq", "the sections to run; profile writes cmd/sink/default.pgo")
+	flag.StringVar(&o.only, "only", "cost,others,readings,otlp,formats,scale,instances,topics,memory,limits,sparse,audit,refused,view,far,latency,rocketmq,nats", "the sections to run; profile writes cmd/sink/default.pgo")
 	flag.StringVar(&o.sinker, "sinker", "", "the path of a clickhouse_sinker binary to measure too")
+	flag.StringVar(&o.cpuProfiles, "cpuprofiles", "", "a folder for CPU profiles of the first ten seconds of sink's runs, in sections such as cost, rocketmq and nats")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
@@ -68,6 +70,7 @@ func run(ctx context.Context, o options) error {
 		{o.wants("latency"), l.latency},
 		{o.wants("far"), l.far},
 		{o.wants("rocketmq"), l.rocketMQ},
+		{o.wants("nats"), l.nats},
 		{o.wants("topics"), l.manyTopics}, // late, as its topics slow the broker
 		{o.wants("profile"), l.profile},
 	} {

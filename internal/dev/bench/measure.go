@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
 
 	"chsink/internal/dev/testserver"
 )
@@ -21,6 +23,7 @@ import (
 // usage is what one run took.
 type usage struct {
 	cpu, serverCPU float64 // seconds, user and system
+	brokerCPU      float64 // seconds, in the sections that measure it
 	rate           float64 // messages a second
 	peakMiB        float64
 }
@@ -37,6 +40,7 @@ func median(runs []usage) usage {
 	return usage{
 		cpu: of(func(u usage) float64 { return u.cpu }), serverCPU: of(func(u usage) float64 { return u.serverCPU }),
 		rate: of(func(u usage) float64 { return u.rate }), peakMiB: of(func(u usage) float64 { return u.peakMiB }),
+		brokerCPU: of(func(u usage) float64 { return u.brokerCPU }),
 	}
 }
 
@@ -161,13 +165,10 @@ func (l *lab) configure(w workload, s sinkSetup) (string, error) {
 	if s.mappings == nil {
 		s.mappings = []string{fmt.Sprintf("{topic: %s, table: logs, %s}", w.topic, s.mapping)}
 	}
-	kind, broker := "kafka", l.kafka.Address
-	if w.nameServer != "" {
-		kind, broker = "rocketmq", w.nameServer
-	}
+	kind, broker := cmp.Or(w.sourceType, "kafka"), cmp.Or(w.address, l.kafka.Address)
 	file := filepath.Join(l.dir, "sink.yaml")
-	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s, %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0'}\n%s\n",
-		kind, broker, l.group(), s.source, address, s.clickhouse, strings.Join(s.mappings, ", "), s.top), 0o600)
+	return file, os.WriteFile(file, fmt.Appendf(nil, "sources: {main: {type: %s, brokers: [%q], group: %s, %s}}\nclickhouse: {addresses: [%q], %s}\nmappings: [%s]\nhttp: {listen: '127.0.0.1:0', pprof: %t}\n%s\n",
+		kind, broker, l.group(), s.source, address, s.clickhouse, strings.Join(s.mappings, ", "), l.cpuProfiles != "", s.top), 0o600)
 }
 
 func (l *lab) startSink(w workload, s sinkSetup) (*testserver.Sink, error) {
@@ -194,7 +195,30 @@ func (l *lab) sink(s sinkSetup) func(context.Context, workload) (usage, error) {
 		if err != nil {
 			return u, err
 		}
+
+		var profiling errgroup.Group
+		if l.cpuProfiles != "" {
+			profiling.Go(func() error { return l.saveProfile(ctx, sink, s) })
+		}
 		u.rate, err = await(ctx, sink.Process, w.messages*max(len(s.mappings), 1), confirmed(sink))
-		return u, errors.Join(err, u.finish(sink.Process))
+		return u, errors.Join(err, profiling.Wait(), u.finish(sink.Process))
 	}
+}
+
+// saveProfile writes a CPU profile of the next ten seconds, once sink serves one.
+func (l *lab) saveProfile(ctx context.Context, sink *testserver.Sink, s sinkSetup) error {
+	if err := errors.Join(os.MkdirAll(l.cpuProfiles, 0o700), sink.AwaitListening(ctx, sink.HTTP)); err != nil {
+		return err
+	}
+	code, body, err := sink.Get(ctx, "/debug/pprof/profile?seconds=10")
+	if err != nil {
+		return err
+	}
+	if code != http.StatusOK {
+		return fmt.Errorf("the profile was refused with status %d: %s", code, body)
+	}
+
+	file := filepath.Join(l.cpuProfiles, l.group()+".pprof")
+	fmt.Fprintf(os.Stderr, "%s is the profile of {%s}\n", file, s.mapping)
+	return os.WriteFile(file, body, 0o600)
 }

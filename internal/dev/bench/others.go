@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,11 +23,7 @@ func (l *lab) floor(ctx context.Context, w workload) (u usage, err error) {
 	if err != nil {
 		return u, err
 	}
-	role, address := "floor", l.kafka.Address
-	if w.nameServer != "" {
-		role, address = "rocketmq", w.nameServer
-	}
-	p, err := l.start(self, role, address, l.group(), w.topic, strconv.Itoa(w.messages))
+	p, err := l.start(self, cmp.Or(w.sourceType, "floor"), cmp.Or(w.address, l.kafka.Address), l.group(), w.topic, strconv.Itoa(w.messages))
 	if err != nil {
 		return u, err
 	}

@@ -19,24 +19,27 @@ func (l *lab) rocketMQ(ctx context.Context) error {
 		return err
 	}
 	defer server.Close()
-	w := workload{topic: "rocket", partitions: 8, messages: l.messages, nameServer: server.NameServer}
+	w := workload{topic: "rocket", partitions: 8, messages: l.messages, sourceType: "rocketmq", address: server.NameServer}
 	if err := fillRocketMQ(ctx, server, w); err != nil {
 		return err
 	}
-	l.topics[w.topic] = true
+
 	contenders := []contender{
 		{"The official Go client, only consuming", w, "", l.floor},
-		{"`sink`, also inserting", w, logsEngine, l.sink(sinkSetup{})},
+		{"`sink`, also inserting, at_least_once", w, logsEngine, l.sink(sinkSetup{mapping: "delivery: at_least_once"})},
+		{"`sink`, also inserting, exactly_once", w, windowedEngine, l.sink(sinkSetup{mapping: "delivery: exactly_once"})},
 	}
 	results, err := l.measure(ctx, l.rounds, contenders...)
 	if err != nil {
 		return err
 	}
+
 	fmt.Printf("\nRocketMQ; medians of %d runs of %d.\n\n", l.rounds, l.messages)
 	fmt.Println("| Contender | Messages/s | CPU seconds for a million | Peak MiB |\n|---|--:|--:|--:|")
 	for i, u := range results {
 		fmt.Printf("| %s | %.0fk | %.2f | %.0f |\n", contenders[i].name, u.rate/1000, u.cpu/float64(l.messages)*1e6, u.peakMiB)
 	}
+	fmt.Printf("\nexactly_once has %.2f times the throughput of at_least_once.\n", results[2].rate/results[1].rate)
 	return nil
 }
 

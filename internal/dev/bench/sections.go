@@ -22,13 +22,12 @@ func cell(format string, value float64, applies bool) string {
 }
 
 func (l *lab) cost(ctx context.Context) error {
-	const windowed = logsEngine + " SETTINGS non_replicated_deduplication_window = 10000"
 	standard, shuffled := l.standard(), l.shuffled()
 	contenders := []contender{
 		{"The server parsing JSONEachRow", standard, logsEngine, l.serverParsing},
 		{"Floor: franz-go fetching and discarding", standard, "", l.floor},
 		{"`sink`", standard, logsEngine, l.sink(sinkSetup{})},
-		{"`sink`, exactly_once", standard, windowed, l.sink(sinkSetup{mapping: "delivery: exactly_once"})},
+		{"`sink`, exactly_once", standard, windowedEngine, l.sink(sinkSetup{mapping: "delivery: exactly_once"})},
 		{"`sink`, LZ4", standard, logsEngine, l.sink(sinkSetup{clickhouse: "compression: lz4"})},
 		{"`sink`, shuffled variant", shuffled, logsEngine, l.sink(sinkSetup{})},
 		{"Floor, shuffled variant", shuffled, "", l.floor},

@@ -97,13 +97,15 @@ type Topic struct {
 	// MaxMessageBytes is the largest message that must arrive whole. A larger
 	// one may arrive cut, with its Damage set.
 	MaxMessageBytes int
-	// Tags, if any, select messages by RocketMQ's tag or TubeMQ's filter value.
+	// Tags, if any, select messages by RocketMQ's tag, TubeMQ's filter value or NATS's subject.
 	Tags []string
 	// SQL92 selects RocketMQ messages by their properties.
 	SQL92 string
 	// ExactlyOnce says that its batches have intents. A Recorder may keep the positions of such a
 	// topic in another way, and reports a topic on which it cannot keep the promise.
 	ExactlyOnce bool
+	// DeadLetterTopic is where its dead letters are published, or empty.
+	DeadLetterTopic string
 	// Options are the driver's own keys of the mapping, of the type that Driver.TopicOptions returns.
 	Options TopicOptions
 }

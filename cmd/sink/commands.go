@@ -14,6 +14,7 @@ import (
 	"chsink/pipeline"
 	"chsink/source"
 	"chsink/source/kafka"
+	"chsink/source/nats"
 	"chsink/source/rocketmq"
 	"chsink/source/tubemq"
 )
@@ -65,7 +66,7 @@ func newVersionCommand() *cobra.Command {
 
 // options are those of every pipeline that a command makes.
 func options() pipeline.Options {
-	return pipeline.Options{Drivers: []source.Driver{kafka.Driver(), rocketmq.Driver(), tubemq.Driver()}, OwnsProcess: true}
+	return pipeline.Options{Drivers: []source.Driver{kafka.Driver(), rocketmq.Driver(), tubemq.Driver(), nats.Driver()}, OwnsProcess: true}
 }
 
 // withPipeline gives a command its --config flag, and runs it on that file.

@@ -49,6 +49,7 @@ func (m *Mapping) TopicOf(name string) source.Topic {
 		Tags:            m.Tags,
 		SQL92:           m.SQL92,
 		ExactlyOnce:     m.Delivery == ExactlyOnce,
+		DeadLetterTopic: m.DeadLetters.Topic,
 		Options:         m.TopicOptions,
 	}
 }

@@ -1,0 +1,113 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"chsink/source"
+)
+
+func (c *consumer) Check(ctx context.Context, name string) (int, error) {
+	t, from := c.topicNamed(name), stream{c.server, name}
+	if _, err := from.info(ctx); err != nil {
+		return 0, from.explainAbsence(ctx, err)
+	}
+	if _, err := t.keeper.Read(ctx); err != nil {
+		return 0, err
+	}
+	return len(t.filters), nil
+}
+
+// objectionTo says why the stream cannot be read as the topic is configured, or returns nil.
+func (t *topic) objectionTo(info streamInfo) error {
+	switch {
+	case t.ExactlyOnce && !info.keepsMessages():
+		return fmt.Errorf("exactly_once needs a stream with limits retention, and %s has %s retention; use at_least_once", t.Name, retentionOf(info))
+	case info.Config.Retention == jetstream.WorkQueuePolicy && t.Start != source.Start{}:
+		return fmt.Errorf("stream %s is a work queue, which would delete the messages that start_from passes over; remove start_from, or purge them yourself", t.Name)
+	}
+	return nil
+}
+
+func retentionOf(info streamInfo) string {
+	if info.Config.Retention == jetstream.WorkQueuePolicy {
+		return "work-queue"
+	}
+	return "interest"
+}
+
+func (c *consumer) Advise(ctx context.Context, name string) (advice []source.Advice) {
+	t := c.topicNamed(name)
+	info, err := stream{c.server, name}.info(ctx)
+	if err != nil {
+		return []source.Advice{{Verdict: source.Unreadable, Text: err.Error()}}
+	}
+	add := func(verdict source.Verdict, format string, args ...any) {
+		advice = append(advice, source.Advice{Verdict: verdict, Text: fmt.Sprintf(format, args...)})
+	}
+
+	if err := t.objectionTo(info); err != nil {
+		add(source.Unmet, "%v", err)
+	}
+	for _, filter := range t.filters {
+		if !mayHave(info, filter) {
+			add(source.Risky, "subjects: %s matches none of the subjects of stream %s, which are %q", filter, name, info.Config.Subjects)
+		}
+	}
+	if captor, err := c.server.captorOf(ctx, t.DeadLetterTopic); err == nil && t.readsBack(captor, t.DeadLetterTopic) {
+		add(source.Risky, "dead letters: the mapping itself reads the subject %s, so they will go to the table; choose a subject outside stream %s or the mapping's subjects",
+			t.DeadLetterTopic, name)
+	}
+
+	advice = append(advice, t.adviseOnBucket(ctx, info))
+	if t.ExactlyOnce {
+		advice = append(advice, adviseOnDurability(info))
+	}
+	return advice
+}
+
+// mayHave cannot judge a stream that gets its messages from others, or changes their subjects.
+func mayHave(info streamInfo, filter string) bool {
+	config := info.Config
+	isOpenEnded := config.Mirror != nil || len(config.Sources) > 0 || config.SubjectTransform != nil
+	return isOpenEnded || slices.ContainsFunc(config.Subjects, func(subject string) bool { return overlap(subject, filter) })
+}
+
+// adviseOnBucket wants the checkpoints to be at least as safe as the messages.
+func (t *topic) adviseOnBucket(ctx context.Context, messages streamInfo) source.Advice {
+	r, replicas := t.register, messages.Config.Replicas
+	say := func(verdict source.Verdict, text string) source.Advice {
+		return source.Advice{Verdict: verdict, Text: "bucket " + r.bucket + ": " + text}
+	}
+
+	bucket, err := r.stream().info(ctx)
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return say(source.Met, "will be created at start; if the user may not do that, run "+r.createCommand(replicas))
+	case err != nil:
+		return say(source.Unreadable, err.Error())
+	case bucket.Config.MaxAge > 0:
+		return say(source.Risky, fmt.Sprintf("it forgets the group's positions after %v without sink; run nats stream edit %s --max-age 0", bucket.Config.MaxAge, bucket.Config.Name))
+	case bucket.Config.Storage == jetstream.MemoryStorage && messages.Config.Storage == jetstream.FileStorage:
+		return say(source.Risky, "it is kept in memory, so a restart of the servers loses the group's positions; name another with the source's bucket key")
+	case bucket.Config.Replicas < replicas:
+		return say(source.Risky, fmt.Sprintf("it has fewer replicas than stream %s; run nats stream edit %s --replicas %d", t.Name, bucket.Config.Name, replicas))
+	}
+	return say(source.Met, fmt.Sprintf("keeps the group's positions on %d server(s)", bucket.Config.Replicas))
+}
+
+// adviseOnDurability cannot read the server's sync_interval, which only the system account is shown.
+func adviseOnDurability(info streamInfo) source.Advice {
+	subject := "durability of stream " + info.Config.Name + ": "
+	switch {
+	case info.Config.Storage == jetstream.MemoryStorage:
+		return source.Advice{Verdict: source.Risky, Text: subject + "it is kept in memory, so a restart of its servers loses the messages that have not been loaded"}
+	case info.Config.PersistMode == jetstream.AsyncPersistMode:
+		return source.Advice{Verdict: source.Risky, Text: subject + "its persist mode is async, so a crash of its server can lose acknowledged messages"}
+	}
+	return source.Advice{Verdict: source.Unreadable, Text: subject + "to survive a power loss, the servers need sync_interval: always, which they do not show"}
+}

@@ -1,0 +1,196 @@
+package nats
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/singleflight"
+
+	"chsink/internal/credential"
+	"chsink/source"
+)
+
+const (
+	// requestTimeout is short, as a request to a leader that has just died gets no answer.
+	requestTimeout = 3 * time.Second
+	// A server that leaves two pings unanswered is given up for another.
+	pingEvery, mostPingsOut = 2 * time.Second, 2
+	retryPause              = 500 * time.Millisecond
+)
+
+var errClosed = errors.New("the source is closed")
+
+// server is the source's one connection to a cluster. It is safe for concurrent use.
+//
+// The library's own reconnection is off. It would keep the first TLS settings for good, send
+// requests long after their callers have given up, and hide why a login fails.
+type server struct {
+	cfg     source.Config
+	options *options
+	dials   singleflight.Group
+
+	mu      sync.Mutex
+	current *connection
+	closed  bool
+}
+
+// connection is one that was open when it was handed out.
+type connection struct {
+	core *nats.Conn
+	js   jetstream.JetStream
+	// discovered has the other nodes that the server named at the start. The library forgets them when it closes.
+	discovered []string
+}
+
+func newServer(cfg source.Config, own *options) *server { return &server{cfg: cfg, options: own} }
+
+// connect dials if need be.
+func (s *server) connect(ctx context.Context) (*connection, error) {
+	if conn := s.latest(); conn != nil && conn.core.IsConnected() {
+		return conn, nil
+	}
+	select {
+	case dialed := <-s.dials.DoChan("", func() (_ any, err error) { return nil, s.redial() }):
+		return s.latest(), dialed.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (s *server) latest() *connection {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
+}
+
+// redial tries the configured servers in any order, and then those that the last one has told of.
+func (s *server) redial() error {
+	last := s.latest()
+	if last != nil && last.core.IsConnected() {
+		return nil
+	}
+	addresses := slices.Clone(s.cfg.Brokers)
+	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
+	if last != nil {
+		addresses = append(addresses, last.discovered...)
+	}
+
+	settings, err := s.settings()
+	if err != nil {
+		return err
+	}
+	var failures []error
+	for _, address := range addresses {
+		core, err := nats.Connect(address, settings...)
+		if err == nil {
+			return s.adopt(core)
+		}
+		if errors.Is(err, nats.ErrAuthorization) {
+			err = fmt.Errorf("%w; check the source's username and password, token, nkey_file or credentials_file", err)
+		}
+		failures = append(failures, fmt.Errorf("connecting to %s: %w", address, err))
+	}
+	return errors.Join(failures[:len(s.cfg.Brokers)]...)
+}
+
+func (s *server) adopt(core *nats.Conn) error {
+	js, err := jetstream.New(core)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil && s.closed {
+		err = errClosed
+	}
+	if err != nil {
+		core.Close()
+		return err
+	}
+	s.current = &connection{core, js, core.DiscoveredServers()}
+	return nil
+}
+
+// settings reads the files of certificates and logins anew, as they may have been replaced.
+func (s *server) settings() ([]nats.Option, error) {
+	settings := []nats.Option{
+		nats.Name("chsink " + s.cfg.Group), nats.NoReconnect(), nats.Timeout(requestTimeout), nats.FlusherTimeout(mostPingsOut * pingEvery),
+		nats.PingInterval(pingEvery), nats.MaxPingsOutstanding(mostPingsOut),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) {
+			s.cfg.Logger.Debug("NATS has reported an error", "error", err)
+		}),
+	}
+	if s.cfg.TLS != nil {
+		config, err := s.cfg.TLS()
+		if err != nil {
+			return nil, err
+		}
+		settings = append(settings, nats.Secure(config))
+	}
+
+	login, err := s.login()
+	return append(settings, login), err
+}
+
+// login returns nil, which the library passes over, if there are no credentials.
+func (s *server) login() (login nats.Option, err error) {
+	switch o := s.options; {
+	case s.cfg.Username != "" && s.cfg.Password != nil:
+		login = nats.UserInfo(s.cfg.Username, s.cfg.Password())
+	case o.Token != "":
+		login = nats.Token(string(o.Token))
+	case o.TokenFile != "":
+		token, err := credential.ReadSecret(o.TokenFile)
+		if err != nil {
+			return nil, fmt.Errorf("token_file: %w", err)
+		}
+		login = nats.Token(string(token))
+	case o.CredentialsFile != "":
+		login = nats.UserCredentials(o.CredentialsFile)
+	case o.NKeyFile != "":
+		if login, err = nats.NkeyOptionFromSeed(o.NKeyFile); err != nil {
+			return nil, fmt.Errorf("nkey_file %s must hold a user's seed, which begins with SU: %w", o.NKeyFile, err)
+		}
+	}
+	return login, nil
+}
+
+func (s *server) close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closed = true
+	if s.current != nil {
+		s.current.core.Close()
+	}
+}
+
+// ask makes a request with a time limit, and says what its lack of an answer may mean.
+func ask[Answer any](ctx context.Context, s *server, request func(context.Context, *connection) (Answer, error)) (answer Answer, err error) {
+	conn, err := s.connect(ctx)
+	if err != nil {
+		return answer, err
+	}
+	limited, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+
+	answer, err = request(limited, conn)
+	switch {
+	case ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrNoResponders):
+		return answer, err
+	case errors.Is(err, nats.ErrNoResponders):
+		return answer, fmt.Errorf("%w; see that the server and the user's account have JetStream", err)
+	}
+	return answer, conn.silence(requestTimeout)
+}
+
+// silence is the error of a wait in vain. A server drops a request that the user may not make, and says so only in passing.
+func (c *connection) silence(waited time.Duration) error {
+	if refusal := c.core.LastError(); errors.Is(refusal, nats.ErrPermissionViolation) {
+		return fmt.Errorf("no answer in %v, after %w; give the user that permission", waited, refusal)
+	}
+	return fmt.Errorf("no answer in %v", waited)
+}

@@ -64,7 +64,7 @@ type Keeper struct {
 	claims map[string]*Claim
 }
 
-// NewKeeper takes the instance's id, which no other process may ever have.
+// NewKeeper takes the instance's id, which no other Keeper of the checkpoint may ever have.
 func NewKeeper(register Register, self string) *Keeper {
 	return &Keeper{register: register, self: self, turn: make(chan struct{}, 1), claims: map[string]*Claim{}}
 }

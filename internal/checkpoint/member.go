@@ -3,6 +3,7 @@ package checkpoint
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -15,10 +16,12 @@ const (
 	beatsInTimeout = 3
 )
 
+var errGroupFull = fmt.Errorf("the group already has %d instances, which is the most; stop some", MostMembers)
+
 // Layout decides which partitions a topic has. Its methods are called once for each try of a round.
 type Layout interface {
 	// Wanted names the layout that this instance is configured for. It may first mend the state,
-	// as when the topic has been made anew.
+	// as when the topic has been made anew. The name is never empty.
 	Wanted(ctx context.Context, state *State) (string, error)
 	// Apply replaces the entries by those of that layout. None of them has an owner or an intent.
 	Apply(ctx context.Context, state *State) error
@@ -100,7 +103,11 @@ func (m *Member) Attend(ctx context.Context, held []string) (round Round, err er
 	})
 
 	if err != nil {
-		clear(m.heard) // what keeps this instance from the checkpoint may keep the others too
+		// What keeps this instance from the checkpoint may keep the others too. But a full group may
+		// be one of dead members, which only a newcomer that goes on listening can dismiss.
+		if !errors.Is(err, errGroupFull) {
+			clear(m.heard)
+		}
 		return Round{}, err
 	}
 	return round, nil
@@ -154,7 +161,7 @@ func (m *Member) showPresence(state *State, wanted string) (beats bool, err erro
 	}
 	if !isListed {
 		if len(state.Members) >= MostMembers {
-			return false, fmt.Errorf("the group already has %d instances, which is the most; stop some", MostMembers)
+			return false, errGroupFull
 		}
 		state.Members = slices.Insert(state.Members, at, Presence{})
 	}
@@ -164,10 +171,13 @@ func (m *Member) showPresence(state *State, wanted string) (beats bool, err erro
 	return true, nil
 }
 
-// giveBack frees the partitions that this instance owns and no longer reads.
+// giveBack frees the partitions that this instance owns and no longer reads, and those
+// that were claimed from outside the group, whose owner nobody could ever dismiss.
 func (m *Member) giveBack(state *State, held []string) {
 	for _, entry := range state.Entries {
-		if entry.Owner == m.keeper.self && !slices.Contains(held, entry.Partition) {
+		isUnread := entry.Owner == m.keeper.self && !slices.Contains(held, entry.Partition)
+		hasMember := slices.ContainsFunc(state.Members, func(p Presence) bool { return p.ID == entry.Owner })
+		if isUnread || !hasMember {
 			entry.Owner = ""
 		}
 	}

@@ -9,6 +9,9 @@ import (
 )
 
 // Queue is a broker's log, in which all writers' records get one order. Several registers can share one.
+//
+// A register forgets its value once the offset that the last writer had seen has expired. That repeats nothing
+// if the broker's messages and records become readable, and expire, in the one order in which they were stored.
 type Queue interface {
 	// End is the offset behind the last record that can be read.
 	End(ctx context.Context) (int64, error)
@@ -41,10 +44,15 @@ type envelope struct {
 	// Name is only for people.
 	Name string `json:"name"`
 	// Seen is the offset up to which the writer had read, and Base that of the last valid record before it.
-	Seen  int64           `json:"seen"`
-	Base  int64           `json:"base"`
-	Value json.RawMessage `json:"checkpoint"`
+	Seen int64 `json:"seen"`
+	Base int64 `json:"base"`
+	// IsUnsure says that the writer knew of no valid record, and only that none was behind Base.
+	IsUnsure bool            `json:"unsure,omitempty"`
+	Value    json.RawMessage `json:"checkpoint"`
 }
+
+// isAnchor reports whether the queue can be judged from where the writer of the record at an offset had stopped reading.
+func (e *envelope) isAnchor(offset, first int64) bool { return first <= e.Seen && e.Seen <= offset }
 
 // firstWindow is how far back from the end the search for the last record begins.
 const firstWindow = 16
@@ -57,6 +65,10 @@ const firstWindow = 16
 //
 // A new reader need not judge the whole queue. Any record, valid or not, names the last valid one
 // before the offset that its writer had seen, and the reader goes on from there.
+//
+// If all such offsets have expired, the reader is unsure: the register is empty to it, and it cannot judge
+// a record whose writer may have missed a valid one. It must not guess, as others may have read those
+// that have expired. It becomes sure with the first record that is valid in any case, or whose writer was sure.
 type QueueRegister struct {
 	queue Queue
 	name  string
@@ -66,6 +78,8 @@ type QueueRegister struct {
 	// next is the offset to read on at. latest is that of the last valid record before it, and value its value.
 	next, latest int64
 	value        []byte
+	// isUnsure says that latest is only the last offset that may have a valid record. There is no value then.
+	isUnsure bool
 }
 
 // NewQueueRegister takes a name to write into each record.
@@ -98,7 +112,7 @@ func (r *QueueRegister) catchUp(ctx context.Context) error {
 
 // Swap appends a record, and reads on until it knows whether that is valid.
 func (r *QueueRegister) Swap(ctx context.Context, revision int64, value []byte) error {
-	body, err := json.Marshal(envelope{Version: formatVersion, Name: r.name, Seen: revision, Base: r.latest, Value: value})
+	body, err := json.Marshal(envelope{Version: formatVersion, Name: r.name, Seen: revision, Base: r.latest, IsUnsure: r.isUnsure, Value: value})
 	if err != nil {
 		return err
 	}
@@ -114,20 +128,16 @@ func (r *QueueRegister) Swap(ctx context.Context, revision int64, value []byte) 
 			return err
 		}
 		for _, record := range page.Records {
-			if record.Offset != offset || !bytes.Equal(record.Body, body) {
-				continue
+			if record.Offset == offset && bytes.Equal(record.Body, body) {
+				return record.verdict
 			}
-			if !record.isValid {
-				return ErrConflict
-			}
-			return nil
 		}
 	}
 	r.isPlaced = false
 	return fmt.Errorf("the log of intents does not have the record that it has just taken at offset %d", offset)
 }
 
-// judgedPage is a Page whose records are known to be valid or not.
+// judgedPage is a Page whose records have their verdicts.
 type judgedPage struct {
 	Records []judgedRecord
 	End     int64
@@ -135,8 +145,11 @@ type judgedPage struct {
 
 type judgedRecord struct {
 	Record
-	isValid bool
+	// verdict is nil for a valid record, and else ErrConflict or errUnsure.
+	verdict error
 }
+
+var errUnsure = errors.New("the records that decide whether this one counts have expired from the log of intents")
 
 // advance reads and judges the next page.
 func (r *QueueRegister) advance(ctx context.Context, wait bool) (judgedPage, error) {
@@ -155,16 +168,33 @@ func (r *QueueRegister) advance(ctx context.Context, wait bool) (judgedPage, err
 		if err != nil {
 			return judgedPage{}, err
 		}
-		isValid := r.latest < sealed.Seen && sealed.Seen <= record.Offset
-		if isValid {
-			r.latest = record.Offset
-			r.value = sealed.Value
+		if r.isUnsure && !sealed.IsUnsure && sealed.isAnchor(record.Offset, page.First) {
+			r.placeAt(sealed)
+			return judged, nil
 		}
+		judged.Records = append(judged.Records, judgedRecord{record, r.judge(record.Offset, sealed)})
 		r.next = record.Offset + 1
-		judged.Records = append(judged.Records, judgedRecord{record, isValid})
 	}
 	r.next = page.Next
 	return judged, nil
+}
+
+// judge takes in the next record, and returns its verdict.
+func (r *QueueRegister) judge(offset int64, sealed *envelope) error {
+	switch {
+	case sealed.Seen > offset:
+		return ErrConflict // its writer had read another log
+	case r.latest < sealed.Seen:
+		r.latest = offset
+		r.value = sealed.Value
+		r.isUnsure = false
+		return nil
+	case r.isUnsure:
+		r.latest = offset
+		return errUnsure
+	default:
+		return ErrConflict
+	}
 }
 
 // place finds where to begin judging: where the last record's writer had stopped reading.
@@ -175,44 +205,60 @@ func (r *QueueRegister) place(ctx context.Context) error {
 		return err
 	}
 
+	found := search{last: -1}
 	for stop, window := end, int64(firstWindow); ; window *= 4 {
 		start := max(stop-window, 0)
-		anchor, first, err := r.lastAnchor(ctx, start, stop)
-		switch {
+		switch err := found.scan(ctx, r.queue, start, stop); {
 		case err != nil:
 			return err
-		case anchor != nil:
-			*r = QueueRegister{queue: r.queue, name: r.name, isPlaced: true, next: anchor.Seen, latest: anchor.Base}
+		case found.anchor != nil:
+			r.placeAt(found.anchor)
 			return nil
-		case start <= first:
-			// Any of the expired records may have been valid.
-			*r = QueueRegister{queue: r.queue, name: r.name, isPlaced: true, next: max(end, first), latest: first - 1}
+		case start <= found.first:
+			// Any record may have been valid, whether it has expired or not.
+			last := max(found.last, found.first-1)
+			r.placeAt(&envelope{Seen: max(end, last+1), Base: last, IsUnsure: true})
 			return nil
 		}
 		stop = start
 	}
 }
 
-// lastAnchor returns the last record of a window from which the queue can be judged, or nil, and the queue's first offset.
-func (r *QueueRegister) lastAnchor(ctx context.Context, start, stop int64) (anchor *envelope, first int64, err error) {
+// placeAt goes on from what a record's writer knew.
+func (r *QueueRegister) placeAt(anchor *envelope) {
+	*r = QueueRegister{queue: r.queue, name: r.name, isPlaced: true, next: anchor.Seen, latest: anchor.Base, isUnsure: anchor.IsUnsure}
+}
+
+// search is what place has found so far.
+type search struct {
+	// anchor is the last record from which the queue can be judged, or nil.
+	anchor *envelope
+	// first is the queue's first offset, and last that of the register's last record, or -1.
+	first, last int64
+}
+
+// scan reads one window.
+func (s *search) scan(ctx context.Context, queue Queue, start, stop int64) error {
 	for next := start; ; {
-		page, err := r.queue.Read(ctx, next, false)
+		page, err := queue.Read(ctx, next, false)
 		if err != nil {
-			return nil, 0, err
+			return err
 		}
+		s.first = page.First
 		for _, record := range page.Records {
 			sealed, err := openEnvelope(record)
 			if err != nil {
-				return nil, 0, err
+				return err
 			}
-			if page.First <= sealed.Seen && sealed.Seen <= record.Offset {
-				anchor = sealed
+			s.last = max(s.last, record.Offset)
+			if sealed.isAnchor(record.Offset, page.First) {
+				s.anchor = sealed
 			}
 		}
 
 		next = page.Next
 		if next >= min(stop, page.End) {
-			return anchor, page.First, nil
+			return nil
 		}
 	}
 }
@@ -221,6 +267,9 @@ func openEnvelope(record Record) (*envelope, error) {
 	var sealed envelope
 	if err := unmarshalVersioned(record.Body, &sealed); err != nil {
 		return nil, fmt.Errorf("offset %d of the log of intents: %w", record.Offset, err)
+	}
+	if sealed.Base < -1 || sealed.Base >= sealed.Seen || len(sealed.Value) == 0 {
+		return nil, fmt.Errorf("offset %d of the log of intents: the checkpoint is damaged: it lacks its value or its place in the log", record.Offset)
 	}
 	return &sealed, nil
 }

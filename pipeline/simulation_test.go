@@ -8,6 +8,7 @@ import (
 	"os"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -21,6 +22,7 @@ import (
 var (
 	faultsFlag = flag.Int("faults", 1000, "how many faults the simulation inflicts")
 	seedFlag   = flag.Uint64("seed", 1, "the seed of its first run; each further run takes the next")
+	brokerFlag = flag.String("broker", "", "the one kind of broker to simulate: kafka, nats or rocketmq; by default the seed decides")
 	traceFlag  = flag.Bool("events", false, "print every event and log line of its runs")
 )
 
@@ -84,23 +86,37 @@ func (f hostFile) read() (config.Document, error) {
 
 func (hostFile) changes() bool { return true }
 
+// simulatedBrokers are the kinds that the seeds take in turn.
+func simulatedBrokers(t *testing.T) []simulation.Broker {
+	all, chosen := simulation.Brokers(), simulation.Broker(*brokerFlag)
+	if chosen == "" {
+		return all
+	}
+	if !slices.Contains(all, chosen) {
+		t.Fatalf("-broker is %q, and must be one of %v", chosen, all)
+	}
+	return []simulation.Broker{chosen}
+}
+
 // simulate runs one seed. Its name is in the output even if the run panics or deadlocks.
 func simulate(t *testing.T, seed uint64) (result simulation.Result) {
+	kinds := simulatedBrokers(t)
+	kind := kinds[seed%uint64(len(kinds))]
 	var trace io.Writer
 	if *traceFlag {
 		trace = os.Stdout
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			panic(fmt.Sprintf("seed %d: %v", seed, cause))
+			panic(fmt.Sprintf("seed %d on %s: %v", seed, kind, cause))
 		}
 	}()
 
 	synctest.Test(t, func(t *testing.T) {
 		pipelines := &launcher{parsed: map[string]config.Config{}}
 		var err error
-		if result, err = simulation.Run(seed, pipelines.start, trace); err != nil {
-			t.Errorf("the invariant is broken with seed %d:\n%v\nto replay it: go test ./pipeline -run '^TestSimulation$' -seed %[1]d -faults 1 -events", seed, err)
+		if result, err = simulation.Run(seed, kind, pipelines.start, trace); err != nil {
+			t.Errorf("the invariant is broken with seed %d:\n%v\nto replay it: go test ./pipeline -run '^TestSimulation$' -broker %s -seed %[1]d -faults 1 -events", seed, err, kind)
 		}
 	})
 	return result
@@ -111,8 +127,22 @@ type totals struct {
 	mu                     sync.Mutex
 	runs, faults, messages int
 	sideBySide             int
+	byBroker               map[simulation.Broker]*brokerTotals
+}
+
+// brokerTotals sums the runs on one kind of broker.
+type brokerTotals struct {
+	runs, faults, messages int
 	struck                 map[string]int
 	counts                 status.Counts
+}
+
+func newTotals() *totals {
+	sum := &totals{byBroker: map[simulation.Broker]*brokerTotals{}}
+	for _, kind := range simulation.Brokers() {
+		sum.byBroker[kind] = &brokerTotals{struck: map[string]int{}}
+	}
+	return sum
 }
 
 // nextSeed reports false when enough faults have struck.
@@ -131,9 +161,14 @@ func (t *totals) add(result simulation.Result) {
 	defer t.mu.Unlock()
 	t.messages += result.Messages
 	t.sideBySide += result.SideBySide
-	t.counts.Add(result.Counts)
+
+	own := t.byBroker[result.Broker]
+	own.runs++
+	own.messages += result.Messages
+	own.counts.Add(result.Counts)
 	for name, count := range result.Struck {
-		t.struck[name] += count
+		own.struck[name] += count
+		own.faults += count
 		t.faults += count
 	}
 }
@@ -147,7 +182,7 @@ func TestSimulation(t *testing.T) {
 
 	defer debug.SetGCPercent(debug.SetGCPercent(800)) // the heap is tiny, and mostly garbage
 
-	sum := &totals{struck: map[string]int{}}
+	kinds, sum := simulatedBrokers(t), newTotals()
 	var runners sync.WaitGroup
 	for i := range side {
 		runners.Go(func() {
@@ -159,29 +194,34 @@ func TestSimulation(t *testing.T) {
 		})
 	}
 	runners.Wait()
-	t.Logf("%d faults in %d runs with %d messages, and %d inserts side by side\nfaults: %v\ncounts: %+v",
-		sum.faults, sum.runs, sum.messages, sum.sideBySide, sum.struck, sum.counts)
+	t.Logf("%d faults in %d runs with %d messages, and %d inserts side by side", sum.faults, sum.runs, sum.messages, sum.sideBySide)
+	for _, kind := range kinds {
+		own := sum.byBroker[kind]
+		t.Logf("%s: %d faults in %d runs with %d messages\nfaults: %v\ncounts: %+v", kind, own.faults, own.runs, own.messages, own.struck, own.counts)
+	}
 
 	// A simulation that no longer reaches a fault or a remedy would pass without a word.
 	if wanted < 10_000 || t.Failed() {
 		return
 	}
-	for _, name := range simulation.FaultNames() {
-		if sum.struck[name] == 0 {
-			t.Errorf("no fault of the kind %q has struck", name)
-		}
-	}
 	if sum.sideBySide == 0 {
 		t.Error("no topic has had two batches under way")
 	}
-	c := sum.counts
-	if min(c.Replays, c.Repaired, c.PossibleDuplicates, c.Lost, c.DeadLetters, c.Filtered, c.Retries) == 0 {
-		t.Errorf("not every remedy was needed: %+v", c)
+	for _, kind := range kinds {
+		own := sum.byBroker[kind]
+		for _, name := range simulation.FaultNames(kind) {
+			if own.struck[name] == 0 {
+				t.Errorf("no fault of the kind %q has struck on %s", name, kind)
+			}
+		}
+		if c := own.counts; min(c.Replays, c.Repaired, c.PossibleDuplicates, c.Lost, c.DeadLetters, c.Filtered, c.Retries) == 0 {
+			t.Errorf("not every remedy was needed on %s: %+v", kind, c)
+		}
 	}
 }
 
 func TestSimulationReplaysExactly(t *testing.T) {
-	sum := &totals{struck: map[string]int{}}
+	sum := newTotals()
 	for seed, more := sum.nextSeed(*faultsFlag / 2); more; seed, more = sum.nextSeed(*faultsFlag / 2) {
 		first, second := simulate(t, seed), simulate(t, seed)
 		sum.add(first)

@@ -10,6 +10,19 @@ import (
 	"chsink/source"
 )
 
+// Broker is a kind of broker that the simulation has a model of.
+type Broker string
+
+// The kinds of brokers.
+const (
+	Kafka    Broker = "kafka"
+	NATS     Broker = "nats"
+	RocketMQ Broker = "rocketmq"
+)
+
+// Brokers lists the kinds.
+func Brokers() []Broker { return []Broker{Kafka, NATS, RocketMQ} }
+
 // sessionTimeout is how long the group waits for a member that has fallen silent.
 const sessionTimeout = 6 * time.Second
 
@@ -20,6 +33,7 @@ type partition struct {
 	values [][]byte
 	first  int64
 
+	// committed is Kafka's offset. On the other brokers it follows furthest, and intent stays empty.
 	committed int64
 	// furthest is the most that has ever been committed.
 	furthest int64
@@ -33,6 +47,7 @@ func (p *partition) end() int64 { return int64(len(p.values)) }
 func (p *partition) String() string { return p.Topic + "-" + p.Name }
 
 // broker models Kafka with one cooperative consumer group. The scheduler's goroutine owns it.
+// The other kinds use its partitions, and RocketMQ also its group, whose owners stand for the queues' locks.
 //
 // A commit is checked against the generation alone, as Kafka's is. A partition moves only when
 // its owner has given it back or is out of the group, and either starts a new generation.

@@ -14,27 +14,37 @@ type fault struct {
 	name string
 	// mayRepeat says that a pipeline may answer it by counting possible duplicates.
 	mayRepeat bool
+	// only, unless empty, has the kinds of brokers that can have it.
+	only []Broker
 	// begin calls strike when the fault has its effect.
 	begin func(w *world, strike func())
 }
 
-func faults() []fault {
-	return []fault{
+func faults(kind Broker) []fault {
+	kafka, nats, rocketMQ, withGroups := []Broker{Kafka}, []Broker{NATS}, []Broker{RocketMQ}, []Broker{Kafka, RocketMQ}
+	all := []fault{
 		{name: "lost request", begin: aimed(func(*world, *process) fate { return fate{neverArrives: true} })},
 		{name: "lost answer", begin: aimed(func(*world, *process) fate { return fate{answerIsLost: true} })},
 		{name: "late request", begin: aimed(lateRequest)},
 		{name: "slow request", begin: aimed(slowRequest)},
 		{name: "stalled commit", begin: stallCommit},
-		{name: "half a commit", begin: func(w *world, strike func()) { w.broker.refusesOne = strike }},
+		{name: "half a commit", only: kafka, begin: func(w *world, strike func()) { w.broker.refusesOne = strike }},
 
 		{name: "kill before a step", begin: aimed(before((*fleet).kill))},
 		{name: "kill after a step", begin: aimed(after((*fleet).kill))},
 		{name: "freeze before a step", begin: aimed(before((*fleet).freeze))},
 		{name: "freeze after a step", begin: aimed(after((*fleet).freeze))},
 		{name: "restart", begin: atAnyProcess((*fleet).terminate)},
-		{name: "lost session", begin: loseSession},
-		{name: "rebalance", begin: rebalance},
+		{name: "lost session", only: withGroups, begin: loseSession},
+		{name: "rebalance", only: withGroups, begin: rebalance},
 		{name: "retention", begin: deleteMessages},
+
+		{name: "stale reads", only: nats, begin: answerFromThePast},
+		{name: "change of layout", only: nats, begin: changeLayout},
+		{name: "second owner", only: rocketMQ, begin: addSecondOwner},
+		{name: "second owner after a lost answer", only: rocketMQ, begin: addSecondOwnerInDoubt},
+		{name: "broker restart", only: rocketMQ, begin: restartBroker},
+		{name: "expiry of a log", only: rocketMQ, begin: expireLog},
 
 		{name: "server error", begin: failInserts},
 		{name: "server killed in an insert", mayRepeat: true, begin: killServerInInsert},
@@ -52,11 +62,12 @@ func faults() []fault {
 		{name: "reload of the shards", mayRepeat: true, begin: reload(func(_ *scheduler, set *settings) { set.shardsSwap = !set.shardsSwap })},
 		{name: "pause", begin: atAnyProcess((*fleet).pause)},
 	}
+	return slices.DeleteFunc(all, func(f fault) bool { return len(f.only) > 0 && !slices.Contains(f.only, kind) })
 }
 
-// FaultNames lists the kinds of faults.
-func FaultNames() (names []string) {
-	for _, f := range faults() {
+// FaultNames lists the kinds of faults that a kind of broker gets.
+func FaultNames(kind Broker) (names []string) {
+	for _, f := range faults(kind) {
 		names = append(names, f.name)
 	}
 	return names
@@ -65,8 +76,14 @@ func FaultNames() (names []string) {
 // aimed makes a fault that waits for a request of some step, most often one of the protocol's four.
 func aimed(decide func(*world, *process) fate) func(*world, func()) {
 	return func(w *world, strike func()) {
-		target := pick(w.scheduler, stepOpen, stepRecord, stepRecord, stepSend, stepSend, stepSend, stepConfirm, stepQuery, stepDeadLetters, stepReread)
-		w.setTrap(trap{step: target, spring: func(p *process) fate {
+		targets := []step{stepOpen, stepRecord, stepRecord, stepSend, stepSend, stepSend, stepConfirm, stepQuery, stepDeadLetters, stepReread}
+		switch w.scenario.broker {
+		case NATS:
+			targets = append(targets, stepRecord, stepLoad, stepClaim, stepClaim)
+		case RocketMQ:
+			targets = append(targets, stepRecord, stepLoad, stepClaim, stepDurable, stepOffset)
+		}
+		w.setTrap(trap{step: pick(w.scheduler, targets...), spring: func(p *process) fate {
 			strike()
 			return decide(w, p)
 		}})

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -74,13 +75,21 @@ func (f *fleet) hostOf(p *process) Host {
 	}
 
 	open := func(c source.Config) (source.Source, error) {
-		s := modelSource{&member{
-			scheduler: w.scheduler, broker: w.broker, process: p, chunks: &f.chunks, topics: c.Topics, noRoom: map[string]<-chan struct{}{},
-		}}
-		if w.scenario.keepsChunks {
+		m := &member{scheduler: w.scheduler, broker: w.broker, process: p, chunks: &f.chunks, topics: c.Topics, noRoom: map[string]<-chan struct{}{}}
+		m.name = strings.Join(m.topicNames(), ",")
+		m.client = w.clientOf(m)
+
+		switch s := (modelSource{m}); {
+		case w.scenario.keepsChunks:
 			return struct{ source.Source }{s}, nil
+		case w.scenario.broker != Kafka:
+			return struct {
+				source.Source
+				source.Recorder
+			}{s, s}, nil
+		default:
+			return s, nil
 		}
-		return s, nil
 	}
 	return Host{
 		Config: func() []byte { return *p.config.Load() }, Driver: source.Driver{Type: "model", Open: open},
@@ -95,6 +104,16 @@ func (f *fleet) reconfigure(slot int) {
 		text := f.world.scenario.configuration(f.settings)
 		p.config.Store(&text)
 	}
+}
+
+// members lists the running sources of the living processes.
+func (f *fleet) members() (members []*member) {
+	for _, p := range f.slots {
+		if p != nil {
+			members = append(members, p.members...)
+		}
+	}
+	return members
 }
 
 // anyRunning returns nil if every process is down, frozen or stopping.

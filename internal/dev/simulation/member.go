@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"chsink/internal/checkpoint"
 	"chsink/internal/fence"
 	"chsink/source"
 )
@@ -15,8 +16,18 @@ import (
 // flushLimit bounds the wait for a flush, as the rebalance's time-out does.
 const flushLimit = 45 * time.Second
 
-// member is the broker's client in one process: a source that behaves as package kafka does.
-// This file has what it does by itself, and memberapi.go what the pipeline asks of it.
+// brokerClient is the part of a member that depends on the kind of broker: how it comes by partitions,
+// and how it stores their positions. sync runs on the scheduler's goroutine, and the others on the pipeline's.
+type brokerClient interface {
+	// sync takes one step towards what the group wants of the member.
+	sync()
+	// commit stores the positions with an intent, which may be empty.
+	commit(ctx context.Context, intent string, offsets []offset) error
+	// leave follows the last assignment.
+	leave(ctx context.Context)
+}
+
+// member is a source in one process. This file has what it does by itself, and memberapi.go what the pipeline asks of it.
 //
 // The scheduler's goroutine owns it. Each event makes at most one call to the receiver, except for
 // the end of a session. Other goroutines read holdings, under mu, and the atomic fields.
@@ -24,6 +35,9 @@ type member struct {
 	scheduler *scheduler
 	broker    *broker
 	process   *process
+	client    brokerClient
+	// name tells it from the other sources that its process has at the same time.
+	name string
 	// chunks counts those that the pipeline has not released.
 	chunks *atomic.Int64
 
@@ -38,7 +52,7 @@ type member struct {
 	syncDue, fetchDue bool
 	// noRoom has the channel of each topic that has been refused room.
 	noRoom map[string]<-chan struct{}
-	// commits counts those that are under way.
+	// commits counts those to Kafka that are under way.
 	commits atomic.Int32
 
 	mu       sync.Mutex
@@ -60,9 +74,12 @@ type holding struct {
 	partition  *partition
 	assignment *source.Assignment
 	next       int64
-	// ending says that it is being flushed, and so is read no further.
-	ending  bool
-	revoked atomic.Bool
+	// store and claim are nil on Kafka.
+	store *keeperStore
+	claim *checkpoint.Claim
+	// ending says that it is being flushed, and so is read no further. onlyReplays says that it is not read at all.
+	ending, onlyReplays bool
+	revoked             atomic.Bool
 
 	// These are guarded by the member's mu.
 	intent         string
@@ -93,63 +110,51 @@ func (m *member) syncSoon() {
 	m.syncDue = true
 	m.process.after(m.scheduler.between(time.Millisecond, 150*time.Millisecond), func() {
 		m.syncDue = false
-		m.sync()
+		m.client.sync()
 	})
 }
 
-// sync takes one step towards what the group wants of the member.
-func (m *member) sync() {
-	if m.stopping {
-		return
-	}
-	if m.session != nil && !m.broker.has(m.session) {
-		m.scheduler.note(m.process.name, "has lost its session")
-		m.endSession()
-		return
-	}
+// subscribe joins the group if the member has no session, and tells the group of its topics.
+func (m *member) subscribe() {
 	if m.session == nil {
 		m.session = &session{member: m}
 		m.broker.join(m.session)
 	}
 
-	var names []string
-	for _, t := range m.topics {
-		names = append(names, t.Name)
-	}
-	if !slices.Equal(names, m.session.subscribed) {
+	if names := m.topicNames(); !slices.Equal(names, m.session.subscribed) {
 		m.session.subscribed = names
 		m.broker.rebalance()
 	}
-
-	m.session.generation = m.broker.generation
-	if handedOver := m.handOver(); handedOver {
-		m.syncSoon()
-		return
-	}
-	m.takeNext()
 }
 
-// handOver flushes and gives back the partitions that the balance wants elsewhere, if there are any.
-func (m *member) handOver() bool {
-	s := m.session
-	var unread []*partition
-	var leaving []*holding
-	for at, p := range m.broker.partitions {
-		if p.owner != s || m.broker.ownerToBe(at) == s {
-			continue
-		}
-		if h := m.holdingOf(p); h == nil {
-			unread = append(unread, p)
-		} else if !h.ending {
-			h.ending = true
-			leaving = append(leaving, h)
-		}
+func (m *member) topicNames() (names []string) {
+	for _, t := range m.topics {
+		names = append(names, t.Name)
 	}
-	if len(unread) > 0 {
-		m.broker.giveBack(s, unread)
-	}
-	if len(leaving) == 0 {
-		return false
+	return names
+}
+
+// assign starts a holding.
+func (m *member) assign(h *holding) {
+	p := h.partition
+	h.intent = h.assignment.Intent
+	h.confirmed = int64(h.assignment.Start)
+	h.end = p.end()
+	m.mu.Lock()
+	m.holdings = append(m.holdings, h)
+	m.mu.Unlock()
+
+	h.next = int64(m.receiver.Assigned(h.assignment))
+	m.scheduler.note(m.process.name, "is assigned", p.String(), "at", itoa(int64(h.assignment.Start)), "and reads from", itoa(h.next))
+	delete(m.noRoom, p.Topic)
+	m.syncSoon()
+	m.fetchSoon()
+}
+
+// handOver flushes and revokes the holdings, and then calls giveBack.
+func (m *member) handOver(leaving []*holding, giveBack func()) {
+	for _, h := range leaving {
+		h.ending = true
 	}
 
 	m.scheduler.note(m.process.name, "hands over", describeHoldings(leaving))
@@ -157,34 +162,9 @@ func (m *member) handOver() bool {
 		m.flush(context.Background(), leaving)
 		_ = m.locally("handed over "+describeHoldings(leaving), func() {
 			m.revoke(leaving)
-			m.broker.giveBack(s, partitionsOf(leaving))
+			giveBack()
 		})
 	}()
-	return true
-}
-
-// takeNext starts the assignment of one partition that is the member's, or is free for it.
-func (m *member) takeNext() {
-	for at, p := range m.broker.partitions {
-		_, isRead := m.topic(p.Topic)
-		isOurs := m.broker.ownerToBe(at) == m.session && (p.owner == nil || p.owner == m.session)
-		if !isRead || !isOurs || m.holdingOf(p) != nil {
-			continue
-		}
-
-		p.owner = m.session
-		h := &holding{session: m.session, partition: p, assignment: m.broker.fetchOffset(p), intent: p.intent, confirmed: p.committed, end: p.end()}
-		m.mu.Lock()
-		m.holdings = append(m.holdings, h)
-		m.mu.Unlock()
-
-		h.next = int64(m.receiver.Assigned(h.assignment))
-		m.scheduler.note(m.process.name, "is assigned", p.String(), "at", itoa(p.committed), "and reads from", itoa(h.next))
-		delete(m.noRoom, p.Topic)
-		m.syncSoon()
-		m.fetchSoon()
-		return
-	}
 }
 
 // flush runs outside the scheduler's goroutine.
@@ -199,6 +179,9 @@ func (m *member) revoke(holdings []*holding) {
 	live := slices.DeleteFunc(slices.Clone(holdings), func(h *holding) bool { return h.revoked.Load() })
 	for _, h := range live {
 		h.revoked.Store(true)
+		if h.claim != nil {
+			h.claim.End()
+		}
 	}
 	m.mu.Lock()
 	m.holdings = slices.DeleteFunc(m.holdings, func(h *holding) bool { return h.revoked.Load() })
@@ -210,14 +193,6 @@ func (m *member) revoke(holdings []*holding) {
 }
 
 func (m *member) revokeAll() { m.revoke(m.holdings) }
-
-// endSession revokes everything without a flush, and has the member join anew unless it is stopping.
-func (m *member) endSession() {
-	m.revokeAll()
-	m.broker.dismiss(m.session)
-	m.session = nil
-	m.syncSoon()
-}
 
 // fallSilent has the group dismiss the member, unless its process is running by then.
 func (m *member) fallSilent() {
@@ -256,7 +231,7 @@ func (m *member) fetch() {
 	m.mu.Lock()
 	for _, h := range m.holdings {
 		h.end = h.partition.end()
-		if _, waits := m.noRoom[h.partition.Topic]; !waits && !h.ending && h.next < h.end {
+		if _, waits := m.noRoom[h.partition.Topic]; !waits && !h.ending && !h.onlyReplays && h.next < h.end {
 			behind = append(behind, h)
 		}
 	}

@@ -27,7 +27,7 @@ func (m *member) locally(what string, run func()) error {
 }
 
 func (m modelSource) Run(ctx context.Context, r source.Receiver) error {
-	err := m.locally("starts", func() {
+	err := m.locally("starts "+m.name, func() {
 		m.receiver = r
 		m.process.members = append(m.process.members, m.member)
 		r.Report("", nil)
@@ -39,8 +39,8 @@ func (m modelSource) Run(ctx context.Context, r source.Receiver) error {
 
 	<-ctx.Done()
 	m.end(context.WithoutCancel(ctx), "stops", func() { m.stopping = true }, func(*holding) bool { return true })
-	_ = m.locally("leaves", func() {
-		m.endSession()
+	m.client.leave(context.WithoutCancel(ctx))
+	_ = m.locally("has left "+m.name, func() {
 		m.process.members = slices.DeleteFunc(m.process.members, func(other *member) bool { return other == m.member })
 	})
 	return nil
@@ -49,7 +49,7 @@ func (m modelSource) Run(ctx context.Context, r source.Receiver) error {
 // end flushes and revokes the chosen holdings. It calls stopReading first.
 func (m modelSource) end(ctx context.Context, why string, stopReading func(), chosen func(*holding) bool) {
 	var ending []*holding
-	err := m.locally(why, func() {
+	err := m.locally(why+" "+m.name, func() {
 		stopReading()
 		for _, h := range m.holdings {
 			if chosen(h) {
@@ -66,7 +66,7 @@ func (m modelSource) end(ctx context.Context, why string, stopReading func(), ch
 	// These assignments end without a new generation, so nothing would refuse a commit that is under way.
 	for {
 		revoked := false
-		err := m.locally(why+" and revokes", func() {
+		err := m.locally(why+" and revokes "+m.name, func() {
 			revoked = m.commits.Load() == 0
 			if revoked {
 				m.revoke(ending)
@@ -138,15 +138,12 @@ func (m modelSource) Confirm(ctx context.Context, marks []source.Mark) error {
 // offset is a position to commit.
 type offset = fence.Offset[*holding]
 
-// commit goes through the same package fence as a commit to Kafka.
 func (m modelSource) commit(ctx context.Context, intent string, marks []source.Mark) error {
-	m.commits.Add(1)
-	defer m.commits.Add(-1)
 	offsets, err := m.offsetsOf(marks)
 	if err != nil {
 		return err
 	}
-	if err := fence.Commit(ctx, committer{ctx: ctx, session: offsets[0].Partition.session}, intent, offsets); err != nil {
+	if err := m.client.commit(ctx, intent, offsets); err != nil {
 		return err
 	}
 
@@ -171,58 +168,4 @@ func (m modelSource) offsetsOf(marks []source.Mark) ([]offset, error) {
 		offsets = append(offsets, offset{Partition: m.holdings[at], Position: int64(mark.Position), Intent: m.holdings[at].intent})
 	}
 	return offsets, nil
-}
-
-// committer is the fence.Member of one commit.
-type committer struct {
-	// ctx has the labels that name the caller.
-	ctx     context.Context
-	session *session
-}
-
-// Generation is a request of its own, so that the caller can be held up just before it.
-func (c committer) Generation() fence.Generation {
-	s := c.session
-	generation, _ := ask(c.ctx, s.member.process, call{step: stepGeneration}, func() (fence.Generation, error) {
-		// Package kafka's client joins again by itself after it has lost its session.
-		if current := s.member.session; current != nil {
-			return fence.Generation{Member: current.id, Number: current.generation}, nil
-		}
-		return fence.Generation{}, nil
-	})
-	return generation
-}
-
-func (committer) Owns(h *holding) bool { return !h.revoked.Load() }
-
-func (c committer) Stragglers() *fence.Stragglers { return &c.session.stragglers }
-
-func (c committer) Send(ctx context.Context, generation fence.Generation, metadata string, offsets []offset) ([]offset, error) {
-	request := call{step: stepConfirm}
-	if metadata != "" {
-		request.step = stepRecord
-	}
-	for _, o := range offsets {
-		request.subject += o.Partition.partition.String() + "@" + itoa(o.Position) + " "
-	}
-
-	m := c.session.member
-	var stored []offset
-	err := m.process.call(ctx, request, func() (err error) {
-		stored, err = m.broker.commit(generation, metadata, offsets)
-		return err
-	})
-	if errors.Is(err, errNoAnswer) || errors.Is(err, errDead) {
-		return nil, fence.UnknownOutcome{Err: err}
-	}
-	return stored, err
-}
-
-func (c committer) Leave(error) {
-	m := c.session.member
-	_ = m.locally("gives up its session", func() {
-		if m.session == c.session {
-			m.endSession()
-		}
-	})
 }

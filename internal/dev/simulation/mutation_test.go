@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"os"
@@ -18,6 +19,8 @@ var mutateFlag = flag.Bool("mutate", false, "build the pipeline with each shortc
 // shortcut is a change to the product that breaks its guarantee.
 type shortcut struct {
 	name, file string
+	// broker is the kind to simulate, if that is not Kafka.
+	broker Broker
 	// edits has pairs of a text, which must occur once, and its replacement.
 	edits []string
 	// finding matches what the simulation must say about a message.
@@ -71,6 +74,26 @@ func shortcuts() []shortcut {
 			name: "a restart is judged by another server's clock", file: "internal/deliver/timeline.go", finding: lost,
 			edits: []string{"t.firstSent.Add(clock.Lead() - datingLead)", "t.firstSent.Add(0 * datingLead)"},
 		},
+		{
+			name: "a write does not check the owner", file: "internal/checkpoint/keeper.go", broker: NATS, finding: repeated,
+			edits: []string{"\t\t\tk.endLostClaims(state)\n", "", "entry := state.Find(mark.Claim.Partition)\n", "entry := state.Find(mark.Claim.Partition)\nif entry == nil { return false, source.ErrRevoked }\n"},
+		},
+		{
+			name: "claims outlast an intent of unknown outcome", file: "internal/checkpoint/keeper.go", broker: RocketMQ, finding: repeated,
+			edits: []string{`isUnknown && intent != ""`, "isUnknown && false"},
+		},
+		{
+			name: "a claim that changes nothing is not stored", file: "internal/checkpoint/keeper.go", broker: NATS, finding: repeated,
+			edits: []string{"if !mustStore && bytes.Equal(before, after) {", "if _ = mustStore; bytes.Equal(before, after) {"},
+		},
+		{
+			name: "a record is valid whatever its writer had seen", file: "internal/checkpoint/queue.go", broker: RocketMQ, finding: repeated,
+			edits: []string{"case r.latest < sealed.Seen:", "case true:"},
+		},
+		{
+			name: "a batch spans two stores of intents", file: "internal/batch/lanes.go", broker: RocketMQ, finding: repeated,
+			edits: []string{", intentStore: track.Assignment.IntentStore}", "}"},
+		},
 	}
 }
 
@@ -104,7 +127,7 @@ func TestSimulationCatchesEachShortcut(t *testing.T) {
 				return
 			}
 
-			output, err := simulateWith(t, s.file, mutated)
+			output, err := simulateWith(t, cmp.Or(s.broker, Kafka), s.file, mutated)
 			found := regexp.MustCompile(`(?s)broken with seed \d+.*?` + s.finding).Find(output)
 			if err == nil || found == nil {
 				t.Fatalf("the simulation has not said that a message %s:\n%s", s.finding, output)
@@ -115,7 +138,7 @@ func TestSimulationCatchesEachShortcut(t *testing.T) {
 }
 
 // simulateWith runs the simulation on a build in which one file has another text.
-func simulateWith(t *testing.T, file, text string) (output []byte, err error) {
+func simulateWith(t *testing.T, kind Broker, file, text string) (output []byte, err error) {
 	root, dir := moduleRoot(t), t.TempDir()
 	replacement, overlay := filepath.Join(dir, "mutated.go"), filepath.Join(dir, "overlay.json")
 	description, err := json.Marshal(map[string]map[string]string{"Replace": {filepath.Join(root, file): replacement}})
@@ -123,7 +146,8 @@ func simulateWith(t *testing.T, file, text string) (output []byte, err error) {
 	testenv.Check(t, os.WriteFile(replacement, []byte(text), 0o600))
 	testenv.Check(t, os.WriteFile(overlay, description, 0o600))
 
-	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestSimulation$", "./pipeline", "-seed", "2001", "-faults", "1000000")
+	command := exec.CommandContext(t.Context(), "go", "test", "-overlay", overlay, "-vet=off", "-count=1", "-run", "^TestSimulation$", "./pipeline",
+		"-broker", string(kind), "-seed", "2001", "-faults", "1000000")
 	command.Dir = root
 	return command.CombinedOutput()
 }

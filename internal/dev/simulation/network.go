@@ -13,7 +13,7 @@ type step string
 const (
 	// stepLocal is something that a source does inside its process. It has no latency, and never fails.
 	stepLocal step = "local"
-	// stepGeneration is local too: a commit's look at its member's generation.
+	// stepGeneration is local too: a commit's look at its member's generation, or its last step before a Keeper.
 	stepGeneration step = "generation"
 
 	stepQuery       step = "query"
@@ -23,6 +23,13 @@ const (
 	stepRecord      step = "record"
 	stepConfirm     step = "confirm"
 	stepReread      step = "reread"
+
+	// These read a checkpoint, and change it for anything but a batch.
+	stepLoad  step = "load"
+	stepClaim step = "claim"
+	// These are RocketMQ's: the wait for an append to be durable, and a request about consumer offsets.
+	stepDurable step = "durable"
+	stepOffset  step = "offset"
 )
 
 // errNoAnswer is what a caller sees of a request or an answer that is lost.

@@ -35,6 +35,7 @@ const (
 
 // scenario is what stays fixed in one run.
 type scenario struct {
+	broker           Broker
 	layout           layout
 	instances        int
 	shards, replicas int
@@ -70,14 +71,18 @@ type settings struct {
 // shortWindow is far less than exactly_once needs. An operator raises it when a pipeline refuses it.
 const shortWindow = 10
 
-func drawScenario(s *scheduler) scenario {
+func drawScenario(s *scheduler, kind Broker) scenario {
 	sc := scenario{
+		broker:    kind,
 		layout:    pick(s, oneTopic, oneTopic, twoTopics, twoMappings, tableFromTopic),
 		instances: pick(s, 1, 2, 2, 3, 3), shards: pick(s, 1, 1, 2, 2, 3), replicas: pick(s, 1, 1, 2), partitions: pick(s, 2, 3, 4),
-		exact: !s.oneIn(6), overHTTP: s.oneIn(4), hasFilter: s.oneIn(4), hasShardKey: !s.oneIn(4),
+		exact: !s.oneIn(6) || kind == RocketMQ, overHTTP: s.oneIn(4), hasFilter: s.oneIn(4), hasShardKey: !s.oneIn(4),
 		table:       TableOptions{Window: 1000, HasView: s.oneIn(3), OthersEvery: pick(s, 0, 250*time.Millisecond)},
 		memoryLimit: pick(s, 256<<20, 256<<20, 40<<10),
 		faultsEvery: pick(s, 100*time.Millisecond, 300*time.Millisecond, time.Second),
+	}
+	if kind != Kafka && sc.layout == tableFromTopic {
+		sc.layout = twoTopics // only Kafka's source can change its topics
 	}
 	if sc.replicas > 1 {
 		sc.table.WindowTime = pick(s, time.Hour, 150*time.Second)

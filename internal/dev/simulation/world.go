@@ -29,6 +29,7 @@ const (
 
 // Result sums up one run.
 type Result struct {
+	Broker Broker
 	// Struck counts the faults by their names.
 	Struck   map[string]int
 	Messages int
@@ -46,10 +47,13 @@ type world struct {
 	scenario  scenario
 	network   *network
 	broker    *broker
-	model     *ClickHouse
-	fleet     *fleet
-	ledger    *ledger
-	sends     sends
+	// bucket is used only on NATS, and logs only on RocketMQ.
+	bucket *bucket
+	logs   []*commitLog
+	model  *ClickHouse
+	fleet  *fleet
+	ledger *ledger
+	sends  sends
 
 	// faults are the kinds of this run. With few kinds at once, the rare combinations get their chance.
 	faults []fault
@@ -62,11 +66,11 @@ type world struct {
 	failures                          []error
 }
 
-// Run simulates the scenario of one seed, and returns an error if the invariant does not hold:
+// Run simulates the scenario of one seed on a kind of broker, and returns an error if the invariant does not hold:
 // every message ends as its rows or a dead letter, once, unless a counter says otherwise, and
 // when the faults stop, progress resumes. The trace, unless nil, gets every event and log line.
-func Run(seed uint64, start func(Host) (Instance, error), trace io.Writer) (Result, error) {
-	w := newWorld(newScheduler(seed, trace), start)
+func Run(seed uint64, kind Broker, start func(Host) (Instance, error), trace io.Writer) (Result, error) {
+	w := newWorld(newScheduler(seed, trace), kind, start)
 	w.inflictFaults()
 	w.recover()
 	w.shutDown()
@@ -82,11 +86,11 @@ func Run(seed uint64, start func(Host) (Instance, error), trace io.Writer) (Resu
 	return w.result, nil
 }
 
-func newWorld(s *scheduler, start func(Host) (Instance, error)) *world {
-	sc := drawScenario(s)
+func newWorld(s *scheduler, kind Broker, start func(Host) (Instance, error)) *world {
+	sc := drawScenario(s, kind)
 	w := &world{
 		scheduler: s, scenario: sc, network: &network{scheduler: s}, model: NewClickHouse(sc.shards, sc.replicas),
-		ledger: &ledger{shape: sc.shape, doubted: map[uint64]bool{}}, result: Result{Struck: map[string]int{}},
+		ledger: &ledger{shape: sc.shape, doubted: map[uint64]bool{}}, result: Result{Broker: kind, Struck: map[string]int{}},
 	}
 	w.fleet = &fleet{world: w, start: start, settings: drawSettings(s), slots: make([]*process, sc.instances)}
 	s.admit, s.atRest = w.admit, w.atRest
@@ -94,6 +98,12 @@ func newWorld(s *scheduler, start func(Host) (Instance, error)) *world {
 	w.broker = &broker{maxRanges: sc.maxRanges, onHalfIntent: w.ledger.doubtIntent, halfIntents: map[string]bool{}}
 	for _, topic := range sc.topics() {
 		w.broker.createTopic(topic, sc.partitions)
+	}
+	switch kind {
+	case NATS:
+		w.bucket = newBucket(s, sc.topics())
+	case RocketMQ:
+		w.logs = newCommitLogs(s, w.broker.partitions)
 	}
 
 	withoutView := sc.table
@@ -108,9 +118,20 @@ func newWorld(s *scheduler, start func(Host) (Instance, error)) *world {
 
 	share := pick(s, 2, 3, 5)
 	for len(w.faults) < 3 {
-		w.faults = slices.DeleteFunc(faults(), func(fault) bool { return !s.oneIn(share) })
+		w.faults = slices.DeleteFunc(faults(kind), func(fault) bool { return !s.oneIn(share) })
 	}
 	return w
+}
+
+func (w *world) clientOf(m *member) brokerClient {
+	switch w.scenario.broker {
+	case NATS:
+		return &natsClient{keepers: newKeepers(m), bucket: w.bucket}
+	case RocketMQ:
+		return &rocketClient{keepers: newKeepers(m), logs: w.logs, usurped: map[*partition]bool{}}
+	default:
+		return kafkaClient{m}
+	}
 }
 
 // admit notes which rows their sender has just counted as possible duplicates, and sends the requests off.
@@ -187,10 +208,26 @@ func (w *world) produce() bool {
 	for range pick(w.scheduler, 1, 2, 6) {
 		w.ledger.produce(w.scheduler, pick(w.scheduler, w.broker.partitions...), w.scenario.triesViews)
 	}
+	w.announceMessages()
+	return !w.calm
+}
+
+// announceMessages follows the storing of new ones.
+func (w *world) announceMessages() {
+	for _, log := range w.logs {
+		log.dispatch()
+		log.appendOthers()
+	}
+
+	if w.scenario.broker != Kafka {
+		for _, m := range w.fleet.members() {
+			m.fetchSoon()
+		}
+		return
+	}
 	for _, s := range w.broker.sessions {
 		s.member.fetchSoon()
 	}
-	return !w.calm
 }
 
 // inflictFaults runs the pipelines until enough faults have struck.
@@ -255,9 +292,7 @@ func (w *world) recover() {
 		for _, p := range w.broker.partitions {
 			w.ledger.produceOrdinary(p)
 		}
-		for _, session := range w.broker.sessions {
-			session.member.fetchSoon()
-		}
+		w.announceMessages()
 	}
 
 	drained := s.runUntil(recoveryLimit, func() bool { return w.broker.isDrained(w.scenario.exact) })
@@ -296,7 +331,7 @@ func (w *world) check() {
 	if f.counts.PossibleDuplicates > 0 && !w.mayRepeat && !canForget {
 		w.failures = append(w.failures, fmt.Errorf("%d possible duplicates are counted for no reason", f.counts.PossibleDuplicates))
 	}
-	if f.counts.Lost > 0 && w.result.Struck["retention"] == 0 {
+	if f.counts.Lost > 0 && w.result.Struck["retention"]+w.result.Struck["expiry of a log"] == 0 {
 		w.failures = append(w.failures, fmt.Errorf("%d messages are counted as lost for no reason", f.counts.Lost))
 	}
 

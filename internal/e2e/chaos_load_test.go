@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// lightLoadPause gives 200 messages a second, which keeps a batch open in every partition.
-	lightLoadPause = 5 * time.Millisecond
+	// lightLoadPause gives 100 messages a second, which keeps a batch open in every partition.
+	lightLoadPause = 10 * time.Millisecond
 	// lightLoadBacklog bounds the messages that wait for one partition.
 	lightLoadBacklog = 10_000
 )

@@ -56,7 +56,8 @@ func TestChaosOnRocketMQ(t *testing.T) {
 }
 
 func newRocketChaos(t *testing.T) *rocketChaos {
-	options := testserver.RocketMQOptions{Settings: []string{"flushDiskType=SYNC_FLUSH"}}
+	// Locks expire as they do by default: an instance can die before any other has heard of it.
+	options := testserver.RocketMQOptions{Settings: []string{"flushDiskType=SYNC_FLUSH"}, Flags: []string{"-Drocketmq.broker.rebalance.lockMaxLiveTime=60000"}}
 	brokers := []*testserver.RocketMQ{testenv.OwnRocketMQ(t, options)}
 	if *chaosNodes {
 		options.Name = "broker-b"
@@ -118,7 +119,7 @@ func (c *rocketChaos) send(partition, id int) error {
 	_, err := c.producers[partition/rocketChaosQueues].Do(c.Context(), time.Minute, remoting.Command{
 		Code: sendMessage, Body: []byte(chaosMessage(id)), Fields: remoting.Fields{
 			"topic": c.name, "queueId": strconv.Itoa(partition % rocketChaosQueues), "producerGroup": "test",
-			"defaultTopic": "TBW102", "defaultTopicQueueNums": "1", "sysFlag": "0", "bornTimestamp": "1", "flag": "0",
+			"defaultTopic": "TBW102", "defaultTopicQueueNums": "1", "sysFlag": "0", "bornTimestamp": fmt.Sprint(time.Now().UnixMilli()), "flag": "0",
 		},
 	})
 	return err

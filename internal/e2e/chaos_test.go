@@ -166,8 +166,12 @@ func (c *chaos) schedule(faults []namedFault, n int) []namedFault {
 func (c *chaos) run(firstID int, schedule []namedFault) int {
 	c.Helper()
 	stop := c.feed.startLoad(firstID)
-	tally := map[string]int{}
 	last := "the start"
+	if c.topic.lightPartitions > 0 {
+		c.awaitEveryPartition(last)
+	}
+
+	tally := map[string]int{}
 	for _, f := range schedule {
 		// One fault in three comes on top of the last one's recovery.
 		switch turn := c.random.IntN(3); {
@@ -207,7 +211,7 @@ func (c *chaos) add() {
 		rows = 1000
 	}
 	if c.topic.lightPartitions > 0 {
-		rows /= 10
+		rows /= 5
 	}
 
 	keys := fmt.Sprintf("%s%sbatch: {rows: %d, interval: 100ms}, ", exact, c.topic.keys, rows)

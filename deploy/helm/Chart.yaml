@@ -1,5 +1,5 @@
 apiVersion: v2
 name: sink
-description: Moves messages from Kafka, RocketMQ and TubeMQ into ClickHouse
+description: Moves messages from Kafka, RocketMQ, TubeMQ and NATS into ClickHouse
 type: application
 version: 0.1.0

@@ -9,7 +9,7 @@
 Name: chsink
 Version: %{sink_version}
 Release: 1
-Summary: Moves messages from Kafka, RocketMQ and TubeMQ into ClickHouse
+Summary: Moves messages from Kafka, RocketMQ, TubeMQ and NATS into ClickHouse
 License: Unspecified
 AutoReqProv: no
 Recommends: ca-certificates

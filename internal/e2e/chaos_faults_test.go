@@ -26,27 +26,16 @@ func (c *chaos) instanceFaults() []namedFault {
 	}
 }
 
-// checkpointFaults are for a broker that keeps a checkpoint, and that the instances reach through their cutters.
-func (c *chaos) checkpointFaults() []namedFault {
-	return []namedFault{
-		{"lost acknowledgement of an intent", 4, func() { c.loseBrokerAnswer(intentWrite, 0) }},
-		{"lost acknowledgement of a confirmation", 3, func() { c.loseBrokerAnswer(confirmationWrite, 0) }},
-		{"late intent", 2, func() { c.loseBrokerAnswer(intentWrite, c.between(50*time.Millisecond, time.Second)) }},
-		{"late confirmation", 2, func() { c.loseBrokerAnswer(confirmationWrite, c.between(50*time.Millisecond, time.Second)) }},
-		{"cut connections to the brokers", 2, c.cutFromBrokers},
-	}
-}
-
-// atInsert strikes when the instance's next insert on a random shard reaches a step. It reports
+// atInsert strikes at the next wanted step of the instance's inserts on a random shard. It reports
 // false, and does not strike, if there is none within aimTime.
-func (c *chaos) atInsert(i *relayed, step testserver.Step, verdict testserver.Verdict, strike func()) (hasStruck bool) {
+func (c *chaos) atInsert(i *relayed, isWanted func(testserver.Insert) bool, verdict testserver.Verdict, strike func(testserver.Insert)) (hasStruck bool) {
 	var once sync.Once
 	struck := make(chan struct{})
 	c.target = c.random.IntN(len(c.shards))
 	relay := i.relays[c.target]
 	relay.OnInsert(func(in testserver.Insert) (v testserver.Verdict) {
-		if in.Step == step {
-			once.Do(func() { strike(); v = verdict; close(struck) })
+		if isWanted(in) {
+			once.Do(func() { strike(in); v = verdict; close(struck) })
 		}
 		return v
 	})
@@ -60,7 +49,8 @@ func (c *chaos) atInsert(i *relayed, step testserver.Step, verdict testserver.Ve
 
 // during strikes at a step of the instance's next insert, or, if it has none, wherever it is then.
 func (c *chaos) during(i *relayed, step testserver.Step, verdict testserver.Verdict, strike func()) {
-	if c.atInsert(i, step, verdict, strike) {
+	isAtStep := func(in testserver.Insert) bool { return in.Step == step }
+	if c.atInsert(i, isAtStep, verdict, func(testserver.Insert) { strike() }) {
 		c.hits++
 		return
 	}
@@ -137,35 +127,4 @@ func (c *chaos) killClickHouse() {
 	server := c.shards[c.target].Server
 	server.Process.Wait()
 	testenv.Check(c, server.Start(c.Context()))
-}
-
-// checkpointWrite is a write to a checkpoint: the step of an insert that it follows, and a text in it.
-type checkpointWrite struct {
-	after  testserver.Step
-	marker string
-}
-
-var (
-	intentWrite       = checkpointWrite{testserver.BeforeOpen, `"intents":[`}
-	confirmationWrite = checkpointWrite{testserver.BeforeAck, `"partitions":[`}
-)
-
-// loseBrokerAnswer tries until it has caught a write, which the broker gets after the delay. Now and then
-// that is another of the instance's writes, which has come between the step and the one that was meant.
-func (c *chaos) loseBrokerAnswer(write checkpointWrite, delay time.Duration) {
-	c.Helper()
-	testenv.Await(c, "a write to a checkpoint", func() (bool, string) {
-		i := c.pick()
-		defer i.cutter.Disarm()
-
-		var caught <-chan struct{}
-		isArmed := c.atInsert(i, write.after, testserver.Pass, func() { caught = i.cutter.LoseAnswer(write.marker, delay) })
-		return isArmed && isClosedWithin(caught, aimTime), "none"
-	})
-	c.hits++
-}
-
-func (c *chaos) cutFromBrokers() {
-	i := c.pick()
-	c.during(i, c.anyStep(), testserver.Pass, i.cutter.CutAll)
 }

@@ -40,7 +40,7 @@ func TestChaosOnNATS(t *testing.T) {
 	topic := chaosTopic{partitionType: "String", keys: c.createStream(c.name, jetstream.LimitsPolicy), hasGaps: true, lightPartitions: natsChaosFilters}
 	if *chaosNodes {
 		keys := c.createStream(c.workQueue(), jetstream.WorkQueuePolicy)
-		topic.otherMappings = []string{keys + fmt.Sprintf("name: queued, table: queued, delivery: at_least_once, topic: %s, group: %[1]s", c.workQueue())}
+		topic.otherMappings = []string{keys + fmt.Sprintf("name: queued, table: queued, delivery: at_least_once, topic: %s, group: %s_queued", c.workQueue(), c.name)}
 		c.createTable(chaosTable{"queued", "queued", atLeastOnce}, "")
 	}
 	c.begin(c, topic)

@@ -91,7 +91,14 @@ func newChaos(r *rig) *chaos {
 }
 
 // groups are those of the two mappings.
-func (c *chaos) groups() []string { return []string{c.name, c.name + "_viewed"} }
+func (c *chaos) groups() []string { return []string{c.groupOf("t"), c.groupOf("viewed")} }
+
+func (c *chaos) groupOf(mapping string) string {
+	if mapping == "t" {
+		return c.name
+	}
+	return c.name + "_" + mapping
+}
 
 // begin makes the tables and starts two instances. The topic exists.
 func (c *chaos) begin(feed chaosFeed, topic chaosTopic) {

@@ -22,9 +22,9 @@ type Cutter struct {
 
 // trap waits for one request.
 type trap struct {
-	marker []byte
-	delay  time.Duration
-	sprung chan struct{}
+	matches func(request []byte) bool
+	delay   time.Duration
+	sprung  chan struct{}
 }
 
 // NewCutter stands before no broker yet.
@@ -53,15 +53,15 @@ func (c *Cutter) Front(target string) (string, error) {
 	return front.Address(), nil
 }
 
-// LoseAnswer cuts the connection of the next request that contains marker. The broker gets the
+// LoseAnswer cuts the connection of the next request that matches. The broker gets the
 // request, and the client never gets the answer. Without a delay, the client sees the cut once the
 // broker has read the request. With one, it sees the cut at once, and the request arrives that much later.
 //
 // The channel is closed when such a request has come. A second call replaces the first.
-func (c *Cutter) LoseAnswer(marker string, delay time.Duration) <-chan struct{} {
+func (c *Cutter) LoseAnswer(matches func(request []byte) bool, delay time.Duration) <-chan struct{} {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.armed = &trap{marker: []byte(marker), delay: delay, sprung: make(chan struct{})}
+	c.armed = &trap{matches: matches, delay: delay, sprung: make(chan struct{})}
 	return c.armed.sprung
 }
 
@@ -109,7 +109,7 @@ func (c *Cutter) spring(sent []byte) *trap {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	t := c.armed
-	if t == nil || !bytes.Contains(sent, t.marker) {
+	if t == nil || !t.matches(sent) {
 		return nil
 	}
 

@@ -10,12 +10,12 @@ import (
 const (
 	// lightLoadPause gives 100 messages a second, which keeps a batch open in every partition.
 	lightLoadPause = 10 * time.Millisecond
-	// lightLoadBacklog bounds the messages that wait for one partition.
-	lightLoadBacklog = 10_000
+	// lightLoadBacklog bounds the messages that wait for one partition. Beyond it, the whole load waits.
+	lightLoadBacklog = 200
 )
 
 // lightLoad calls send for each id from firstID on, until stop, which gives their number. An id's
-// partition is its remainder. Each partition has a goroutine, so one that is away holds up no other.
+// partition is its remainder. Each partition has a goroutine, so one that is away for some seconds holds up no other.
 func (c *chaos) lightLoad(firstID int, send func(partition, id int)) (stop func() int) {
 	var working sync.WaitGroup
 	waiting := make([]chan int, c.topic.lightPartitions)

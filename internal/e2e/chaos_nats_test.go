@@ -34,7 +34,7 @@ type natsChaos struct {
 
 func TestChaosOnNATS(t *testing.T) {
 	t.Parallel()
-	js := testenv.NewClusterJetStream(t, testenv.OwnNATSCluster(t, testserver.NATSOptions{}), nats.PingInterval(natsChaosAttempt/2))
+	js := testenv.NewClusterJetStream(t, testenv.OwnNATSCluster(t, testserver.NATSOptions{}), nats.PingInterval(natsChaosAttempt))
 	c := &natsChaos{chaos: newChaos(newRigFor(t, testenv.OwnClickHouse(t), "nats", "")), js: js, bucket: "KV_" + js.Bucket}
 
 	topic := chaosTopic{partitionType: "String", keys: c.createStream(c.name, jetstream.LimitsPolicy), hasGaps: true, lightPartitions: natsChaosFilters}

@@ -14,6 +14,9 @@ type sizer struct {
 	topic    string
 	messages atomic.Int64
 	asked    atomic.Bool
+	// fullAt is the number of values at which it has no more room. Being refused there, a source
+	// begins no long poll that the test would have to wait out.
+	fullAt int
 }
 
 func (z *sizer) ChunkMessages(topic string) int {
@@ -22,6 +25,17 @@ func (z *sizer) ChunkMessages(topic string) int {
 	}
 	z.asked.Store(true)
 	return int(z.messages.Load())
+}
+
+func (z *sizer) Deliver(c *source.Chunk) {
+	hasMessages := len(c.Messages) > 0
+	z.member.Deliver(c)
+
+	z.mu.Lock()
+	defer z.mu.Unlock()
+	if hasMessages && len(z.values) == z.fullAt {
+		z.full = true
+	}
 }
 
 // takeLengths returns the number of messages in each chunk since its last call.
@@ -40,7 +54,7 @@ func sizesChunksAsAsked(s *scene) {
 		values = append(values, fmt.Sprint(i))
 	}
 	m := s.open(func(_ *member, topic *source.Topic) { topic.ChunkMessages = ofTopic })
-	z := &sizer{member: m, topic: s.topic}
+	z := &sizer{member: m, topic: s.topic, fullAt: half}
 	z.messages.Store(1000)
 
 	s.produce(0, values[:half]...)
@@ -54,7 +68,7 @@ func sizesChunksAsAsked(s *scene) {
 	}
 
 	// Without room the messages pile up, so that they could fill longer chunks.
-	m.refuseRoom()
+	m.await("a refusal", func() bool { return m.refused > 0 })
 	z.messages.Store(ofReceiver)
 	s.produce(0, values[half:]...)
 	m.makeRoom()

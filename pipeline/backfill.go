@@ -157,8 +157,9 @@ func (j *backfillJob) begin(ctx context.Context, cfg *config.Config) (plan backf
 		return plan, nil, err
 	}
 
+	_, hasFilters := own.locator().(source.SubjectLog)
 	ledger := backfill.Ledger{
-		Group: own.config.Group, Topics: j.topics, From: j.arguments.From.Start, EndIsFixed: !j.arguments.To.Moves(),
+		Group: own.config.Group, Topics: j.topics, From: j.arguments.From.Start, EndIsFixed: !j.arguments.To.Moves(), HasFilters: hasFilters,
 		Open: func(group string, start source.Start) (backfill.Source, error) {
 			return openInGroup(scout, group, start)
 		},

@@ -55,6 +55,9 @@ func (n backfillNotes) describe(ctx context.Context, plan backfill.Plan) {
 		n.say("loading %d offset(s)", total)
 	}
 
+	if _, isSubjectLog := n.own.locator().(source.SubjectLog); isSubjectLog && total > 0 && len(plan.Spans) > len(n.own.config.Topics) {
+		n.say("each filter passes over all offsets of its topic, so an offset is counted once for each")
+	}
 	if plan.Later > 0 {
 		n.say("%d later offset(s) are in the range by now; the next run with the same arguments goes on there", plan.Later)
 	}
@@ -81,9 +84,14 @@ func (n backfillNotes) warnOfRetention(ctx context.Context, spans backfill.Spans
 		return
 	}
 
+	var origin source.Position
+	if log, isSubjectLog := n.own.locator().(source.SubjectLog); isSubjectLog {
+		origin = log.Origin()
+	}
+
 	count := 0
 	for key, span := range spans {
-		if oldest[key] > 0 && oldest[key] >= span.Start {
+		if oldest[key] > origin && oldest[key] >= span.Start {
 			count++
 		}
 	}

@@ -123,6 +123,12 @@ func (a *audit) run(ctx context.Context) error {
 		}
 	}
 
+	if a.readsSubjects() {
+		for _, filters := range partitions {
+			a.report.countOffsetsOnce(filters)
+		}
+	}
+
 	a.noteOlderRows()
 	if start := source.Start(a.Config.StartFrom); a.report.Missing > 0 && (start.Latest || !start.Time.IsZero()) {
 		a.report.note("The mapping has a start_from, so messages from before its group began are missing unless a backfill has loaded them.")

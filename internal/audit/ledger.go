@@ -166,7 +166,8 @@ func (l *ledger) balance(p *page) (isBalanced bool) {
 	for i, sum := range l.sumsOf(p.partition.Partition, bucket) {
 		entry := &p.tables[i]
 		entry.storedRows = sum.Rows
-		entry.isBalanced = l.targets[i].Uncountable != "" || isComparable && sum == p.sumOfDue(i)
+		entry.hasFormer = len(l.targets[i].formerIn(p)) > 0
+		entry.isBalanced = l.targets[i].Uncountable != "" || isComparable && !entry.hasFormer && sum == p.sumOfDue(i)
 		isBalanced = isBalanced && entry.isBalanced
 	}
 	return isBalanced
@@ -211,7 +212,8 @@ func (l *ledger) recount(ctx context.Context) error {
 	for i, t := range l.targets {
 		// A bucket without rows needs no scan, unless a repair is to rest on that, or a replay may have added some.
 		pages := slices.DeleteFunc(slices.Clone(l.window), func(p *page) bool {
-			return p.tables[i].isBalanced || p.tables[i].storedRows == 0 && l.repairer == nil && !p.hasReplays
+			isEmpty := p.tables[i].storedRows == 0 && !p.tables[i].hasFormer
+			return p.tables[i].isBalanced || isEmpty && l.repairer == nil && !p.hasReplays
 		})
 		if t.isCounted() && len(pages) > 0 {
 			if err := l.recountTable(ctx, i, pages); err != nil {
@@ -241,6 +243,9 @@ func (l *ledger) recountTable(ctx context.Context, table int, pages []*page) err
 			p.tables[table].stored = t.appendStored(p.tables[table].stored, uint32(stored.Offset-p.start), stored)
 		}
 	})
+	if err == nil {
+		err = l.recountFormer(ctx, table, pages)
+	}
 
 	for _, p := range pages {
 		sortRuns(p.tables[table].stored)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sort"
 	"strconv"
 	"time"
 
@@ -31,14 +32,18 @@ type letters struct {
 	// lifetime is that of a letter in the table.
 	lifetime time.Duration
 
-	// published has those in the dead-letter topic, in order.
-	published map[*partition][]census.Letter
+	// readsSubjects says that an offset alone names a message, whichever partition its letter names.
+	readsSubjects bool
+
+	// published has those in the dead-letter topic, in order and by their keys.
+	published map[source.Partition][]census.Letter
 	// publishedSince is the time, in milliseconds, before which that topic may have lost letters.
 	publishedSince int64
 }
 
 func (a *audit) openLetters(ctx context.Context, partitions map[string][]*partition) (*letters, error) {
 	l := &letters{servers: a.servers, table: a.DeadLetters.Plan().Table.Name, mapping: a.Config.Name, publishedSince: math.MinInt64}
+	l.readsSubjects = a.readsSubjects()
 
 	var err error
 	if l.lifetime, err = a.servers.LetterLifetime(ctx, l.table); err != nil {
@@ -50,6 +55,14 @@ func (a *audit) openLetters(ctx context.Context, partitions map[string][]*partit
 		}
 	}
 	return l, nil
+}
+
+// keyOf tells apart the partitions whose letters are not each other's. It has no topic id, as a published letter has none.
+func (l *letters) keyOf(topic, partition string) source.Partition {
+	if l.readsSubjects {
+		return source.Partition{Topic: topic}
+	}
+	return source.Partition{Topic: topic, Name: partition}
 }
 
 // mayBeGone reports whether a message of that timestamp can have had a letter that is no longer kept.
@@ -72,10 +85,14 @@ func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partiti
 		return err
 	}
 
-	found := &publishedLetters{mapping: l.mapping, audited: map[source.Partition]*partition{}, letters: map[*partition][]census.Letter{}}
+	found := &publishedLetters{owner: l, audited: map[source.Partition]census.Range{}, letters: map[source.Partition][]census.Letter{}}
 	for _, ofTopic := range partitions {
 		for _, p := range ofTopic {
-			found.audited[source.Partition{Topic: p.Partition.Topic, Name: p.Partition.Name}] = p
+			offsets := p.Range
+			if l.readsSubjects {
+				offsets = hullOf(ofTopic)
+			}
+			found.audited[l.keyOf(p.Partition.Topic, p.Partition.Name)] = offsets
 		}
 	}
 
@@ -91,7 +108,7 @@ func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partiti
 		if err != nil {
 			return err
 		}
-		if start.Position > 0 || deletions > 0 {
+		if a.hasDeletions(start.Position) || deletions > 0 {
 			l.publishedSince = max(l.publishedSince, oldest+clockMargin.Milliseconds())
 		}
 	}
@@ -105,20 +122,20 @@ func (l *letters) readTopic(ctx context.Context, a *audit, topic string, partiti
 
 // publishedLetters collects those of a topic's dead letters that are in the audited range.
 type publishedLetters struct {
-	mapping string
-	// audited goes by the topic and the name, as a letter has no topic id.
-	audited map[source.Partition]*partition
-	letters map[*partition][]census.Letter
+	owner   *letters
+	audited map[source.Partition]census.Range
+	letters map[source.Partition][]census.Letter
 	count   int
 }
 
 func (f *publishedLetters) add(messages []source.Message) error {
 	for i := range messages {
 		m := &messages[i]
-		p := f.audited[source.Partition{Topic: header(m, "sink_topic"), Name: header(m, "sink_partition")}]
+		key := f.owner.keyOf(header(m, "sink_topic"), header(m, "sink_partition"))
+		audited := f.audited[key]
 		offset, err := strconv.ParseInt(header(m, "sink_offset"), 10, 64)
-		if err == nil && p != nil && p.Start <= offset && offset < p.End && header(m, "sink_mapping") == f.mapping {
-			f.letters[p] = append(f.letters[p], census.Letter{Offset: offset})
+		if err == nil && audited.Start <= offset && offset < audited.End && header(m, "sink_mapping") == f.owner.mapping {
+			f.letters[key] = append(f.letters[key], census.Letter{Offset: offset})
 			f.count++
 		}
 	}
@@ -140,15 +157,21 @@ func header(m *source.Message, name string) string {
 
 // letterCursor goes through the dead letters of one partition, as its pages come.
 type letterCursor struct {
-	letters   *letters
-	partition *partition
+	letters *letters
+	// whole is the partition's range. Without a name, it stands for the letters of all filters.
+	whole census.Range
 	// stored has the table's letters up to end that have not been passed, and published those of the topic.
 	stored, published []census.Letter
 	end               int64
 }
 
 func (l *letters) cursor(p *partition) *letterCursor {
-	return &letterCursor{letters: l, partition: p, published: l.published[p], end: p.Start}
+	key := l.keyOf(p.Partition.Topic, p.Partition.Name)
+	published := l.published[key]
+	first := sort.Search(len(published), func(n int) bool { return published[n].Offset >= p.Start })
+
+	key.TopicID = p.Partition.TopicID
+	return &letterCursor{letters: l, whole: census.Range{Partition: &key, Start: p.Start, End: p.End}, published: published[first:], end: p.Start}
 }
 
 // mark notes in the partition's next page which of its offsets have a letter.
@@ -157,7 +180,7 @@ func (c *letterCursor) mark(ctx context.Context, p *page) error {
 	c.stored = markLetters(p, c.stored)
 
 	for c.end < p.end {
-		next := census.Range{Partition: c.partition.Partition, Start: c.end, End: min(c.end+lookAhead, c.partition.End)}
+		next := census.Range{Partition: c.whole.Partition, Start: c.end, End: min(c.end+lookAhead, c.whole.End)}
 		stored, end, err := c.letters.servers.Letters(ctx, c.letters.table, c.letters.mapping, next)
 		if err != nil {
 			return err

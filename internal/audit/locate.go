@@ -70,7 +70,7 @@ func (a *audit) locateTopic(ctx context.Context, topic string) (partitions []*pa
 		partitions = append(partitions, p)
 		a.report.Partitions++
 		a.report.Offsets += p.End - p.Start
-		if first.Position > 0 && p.Start <= int64(first.Position) {
+		if a.hasDeletions(first.Position) && p.Start <= int64(first.Position) {
 			a.noteRetention(p)
 		}
 	}

@@ -117,6 +117,8 @@ type pageTable struct {
 	stored     []run
 	// storedRows is the table's count for the whole bucket.
 	storedRows uint64
+	// hasFormer says that there may be more under the names of former filters, which no checksum has.
+	hasFormer bool
 	// previous is the last offset before the page of which rows are due, or -1.
 	previous int64
 }

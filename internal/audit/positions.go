@@ -93,7 +93,7 @@ func (a *audit) unusedColumnFor(t *target, meta decode.Meta) string {
 
 		fits := typ.SmallInteger() && !typ.LowCardinality
 		if meta == decode.MetaTopic || meta == decode.MetaPartition {
-			fits = typ.Kind == column.String || meta == decode.MetaPartition && typ.SmallInteger()
+			fits = typ.Kind == column.String || meta == decode.MetaPartition && typ.SmallInteger() && !a.readsSubjects()
 		}
 		if hasName && isUnused && fits {
 			return c.Name

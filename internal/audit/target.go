@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -33,6 +34,8 @@ type target struct {
 // topicExtent is what a table has of one topic.
 type topicExtent struct {
 	partitions map[string]*partitionExtent
+	// former has the offsets of the rows that name other filters of a source.SubjectLog than today's.
+	former map[string]census.Range
 	// heap is the most rows that a partition has at offset 0.
 	heap int64
 }
@@ -79,7 +82,7 @@ func catchUp(ctx context.Context, targets ...*target) (err error) {
 // survey looks at all that the tables have of the topics, also outside the range.
 func (a *audit) survey(ctx context.Context, topics []string, partitions []*partition, targets []*target) error {
 	for _, t := range targets {
-		if err := t.survey(ctx, topics, partitions, a.report); err != nil {
+		if err := t.survey(ctx, a, topics, partitions); err != nil {
 			return err
 		}
 	}
@@ -94,8 +97,8 @@ func (a *audit) survey(ctx context.Context, topics []string, partitions []*parti
 		for _, t := range targets {
 			for _, end := range ends {
 				e := t.extentOf(end.Partition)
-				e.isOutgrown = e.Rows > 0 && e.Last >= int64(end.Position)
-				hasRows[topic] = hasRows[topic] || e.Rows > 0
+				e.isOutgrown = e.Rows > 0 && e.Last >= int64(end.Position) || t.formerEnd(topic) > int64(end.Position)
+				hasRows[topic] = hasRows[topic] || e.Rows > 0 || t.formerEnd(topic) > 0
 			}
 		}
 	}
@@ -110,7 +113,7 @@ func (a *audit) survey(ctx context.Context, topics []string, partitions []*parti
 	return nil
 }
 
-func (t *target) survey(ctx context.Context, topics []string, partitions []*partition, report *Report) error {
+func (t *target) survey(ctx context.Context, a *audit, topics []string, partitions []*partition) error {
 	if !t.isCounted() {
 		return nil
 	}
@@ -119,19 +122,29 @@ func (t *target) survey(ctx context.Context, topics []string, partitions []*part
 	}
 
 	for _, topic := range topics {
-		t.topics[topic] = &topicExtent{partitions: map[string]*partitionExtent{}}
+		t.topics[topic] = &topicExtent{partitions: map[string]*partitionExtent{}, former: map[string]census.Range{}}
 	}
 	for _, p := range partitions {
 		t.topics[p.Partition.Topic].partitions[p.Partition.Name] = &partitionExtent{}
 	}
+
+	var overflow error
 	err := t.counter.Survey(ctx, topics, func(e census.Extent) {
 		t.addExtent(e)
-		if topic := t.topics[e.Topic]; topic != nil && topic.partitions[e.Partition] == nil && e.Rows > 0 {
-			report.addAbsent(source.Partition{Topic: e.Topic, Name: e.Partition})
+		switch topic := t.topics[e.Topic]; {
+		case topic == nil || topic.partitions[e.Partition] != nil || e.Rows == 0:
+		case a.readsSubjects():
+			overflow = cmp.Or(overflow, topic.addFormer(e))
+			a.report.note("%s has rows of %s that other filters than the mapping's have read. They count wherever one of its filters has their message.", t.name, e.Topic)
+		default:
+			a.report.addAbsent(source.Partition{Topic: e.Topic, Name: e.Partition})
 		}
 	})
 	if err != nil {
 		return err
+	}
+	if overflow != nil {
+		return fmt.Errorf("%s %w", t.name, overflow)
 	}
 
 	for _, p := range partitions {

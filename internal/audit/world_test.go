@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"math"
@@ -40,6 +41,9 @@ type world struct {
 	unnamed int64
 	// unlisted is how many of the last partitions the broker leaves out.
 	unlisted int
+	// isSubjectLog makes the partitions filters on one log. listedEnd, unless 0, is where the broker says that they end.
+	isSubjectLog bool
+	listedEnd    int64
 	// isReplaying says that all messages are dead letters, which are replayed just as the audit asks for them.
 	// Their rows go to another replica, and so show only after the next catching up.
 	isReplaying, isReplayed, hasReplayedRows bool
@@ -98,6 +102,9 @@ func (w *world) run(t *testing.T) (*Report, error) {
 
 	m := &Mapping{Config: c, Topics: []string{"topic"}, Source: w, Transcoder: transcoder, Store: w, DeadLetters: letters, Handlers: 2, MemoryLimit: w.memoryLimit, Log: log}
 	m.heldBytes = w.heldBytes
+	if w.isSubjectLog {
+		m.Source = subjectLog{w}
+	}
 	return Run(t.Context(), m, Request{From: w.from, To: source.Start{Latest: true}, PositionsSince: w.positionsSince, Progress: w.progress})
 }
 
@@ -112,7 +119,7 @@ func numberOf(p *source.Partition) int {
 func (w *world) Locate(_ context.Context, topic string, at source.Start) (places []source.Place, _ error) {
 	position := max(w.start, at.Time.Unix())
 	if at.Latest {
-		position = w.end
+		position = cmp.Or(w.listedEnd, w.end)
 	}
 	for number := range w.partitions - w.unlisted {
 		places = append(places, source.Place{Partition: &source.Partition{Topic: topic, Name: strconv.Itoa(number)}, Position: source.Position(position)})

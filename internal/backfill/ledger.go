@@ -1,10 +1,13 @@
 package backfill
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"time"
 
@@ -76,6 +79,8 @@ type Ledger struct {
 	// From is where the range begins, and EndIsFixed says that its end does not move with the clock or the topic.
 	From       source.Start
 	EndIsFixed bool
+	// HasFilters says that the source is a source.SubjectLog.
+	HasFilters bool
 	// Open opens a source for the topics, in a group that begins at start if it is new.
 	Open func(group string, start source.Start) (Source, error)
 	// Waiting is told again and again why Begin does not go on.
@@ -100,7 +105,7 @@ func (l *Ledger) Begin(ctx context.Context, asked Spans) (Plan, error) {
 }
 
 func (l *Ledger) try(ctx context.Context, asked Spans, patience time.Duration) (Plan, error) {
-	found, err := l.read(ctx)
+	found, err := l.read(ctx, asked)
 	if plan := found.plan(asked, l.EndIsFixed); err != nil || plan.Spans.Offsets() == 0 {
 		return plan, err
 	}
@@ -112,7 +117,7 @@ func (l *Ledger) try(ctx context.Context, asked Spans, patience time.Duration) (
 	}
 	defer lock.leave()
 
-	found, err = l.read(lock.held)
+	found, err = l.read(lock.held, asked)
 	if err != nil {
 		return Plan{}, lock.explain(err)
 	}
@@ -123,13 +128,28 @@ func (l *Ledger) try(ctx context.Context, asked Spans, patience time.Duration) (
 	return plan, lock.explain(l.write(lock, found, plan.Spans, patience))
 }
 
-func (l *Ledger) read(ctx context.Context) (record, error) {
+func (l *Ledger) read(ctx context.Context, asked Spans) (record, error) {
 	reached, err := l.positionsOf(ctx, l.Group)
 	if err != nil {
 		return record{}, err
 	}
 	ends, err := l.positionsOf(ctx, l.Group+EndsSuffix)
+	if err == nil && l.HasFilters {
+		err = cmp.Or(checkFilters(reached, asked), checkFilters(ends, asked))
+	}
 	return record{reached, ends}, err
+}
+
+// checkFilters refuses to go on from a run that had a filter which this one lacks. Its position says
+// nothing of the other messages of a wider filter, and another filter would load the same ones again.
+func checkFilters(stored Positions, asked Spans) error {
+	for _, key := range slices.SortedFunc(maps.Keys(stored), Key.compare) {
+		if _, isAsked := asked[key]; !isAsked {
+			return fmt.Errorf("an earlier run with the same arguments has read %s with the filter %s, which the mapping no longer has; "+
+				"put that back to go on where it was, or give a name with --run to load all of the range anew, which repeats the rows of that run", key.Topic, key.Partition)
+		}
+	}
+	return nil
 }
 
 func (l *Ledger) positionsOf(ctx context.Context, group string) (Positions, error) {

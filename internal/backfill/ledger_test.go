@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"reflect"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -175,6 +176,27 @@ func TestANewRangeErasesNoIntent(t *testing.T) {
 		_, err := b.begin(t.Context(), Between(at(100, 100), at(200, 200)))
 		if got := b.groups["g"]; err != nil || !maps.Equal(got, at(10, 100)) {
 			t.Errorf("the group is at %v, with %v", got, err)
+		}
+	})
+}
+
+func TestRunWithOtherFiltersDoesNotGoOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		begin := func(finished string) (Plan, error) {
+			b := newBroker(Positions{{"t", finished}: 9}, Positions{{"t", finished}: 9})
+			open := func(group string, _ source.Start) (Source, error) {
+				return &member{broker: b, group: group, held: map[string]*source.Assignment{}}, nil
+			}
+			ledger := Ledger{Group: "g", Topics: []string{"t"}, HasFilters: true, Open: open, Waiting: func(string) {}}
+			return ledger.Begin(t.Context(), Spans{{"t", "a"}: {1, 9}, {"t", "b"}: {1, 9}})
+		}
+
+		if _, err := begin(">"); err == nil || !strings.Contains(err.Error(), "with the filter >") {
+			t.Errorf("after a filter was replaced: %v", err)
+		}
+		plan, err := begin("a")
+		if want := (Spans{{"t", "a"}: {9, 9}, {"t", "b"}: {1, 9}}); err != nil || !maps.Equal(plan.Spans, want) {
+			t.Errorf("after a filter was added: %v, %v", plan.Spans, err)
 		}
 	})
 }

@@ -167,6 +167,9 @@ func (f *Fetcher) endOf(ctx context.Context, p *source.Partition) (end int64, wh
 	if id := ends[0].Partition.TopicID; id != "" && p.TopicID != "" && id != p.TopicID {
 		return 0, whyRecreated, nil
 	}
+	if _, isSubjectLog := f.source.(source.SubjectLog); isSubjectLog {
+		return int64(ends[0].Position), "", nil // the letter may name a filter that the mapping no longer has
+	}
 	at := slices.IndexFunc(ends, func(place source.Place) bool { return place.Partition.Name == p.Name })
 	if at < 0 {
 		return 0, "", fmt.Errorf("no broker offers partition %s", p.Name)

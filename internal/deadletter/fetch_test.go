@@ -94,6 +94,21 @@ func TestNearLettersShareARangeAndAFetchEndsWhenItIsFull(t *testing.T) {
 	}
 }
 
+// subjectLog makes the broker's partition a filter.
+type subjectLog struct{ *broker }
+
+func (subjectLog) Origin() source.Position { return 0 }
+
+func TestLetterOfAFormerFilterIsFetched(t *testing.T) {
+	letters := positionsAt(7)
+	letters[0].Partition.Name = "former.>"
+
+	fetched, err := NewFetcher(subjectLog{&broker{}}, func(string) bool { return true }).Fetch(t.Context(), letters, 6000)
+	if err != nil || valuesOf(fetched.Ready) != "7" {
+		t.Errorf("got %+v, %v", fetched, err)
+	}
+}
+
 func TestLetterWhoseMessageIsGoneSaysWhy(t *testing.T) {
 	letters := positionsAt(1, 2, 3, 4, 5, 100_000, 6, 7, 8)
 	letters[2].Timestamp = 99

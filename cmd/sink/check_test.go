@@ -103,7 +103,7 @@ func TestOfflineCheckFindsWhatNeedsNoServer(t *testing.T) {
 	expectText(t, check("", mapping("filter: 'id >'")), "failed: true", "sink.yaml:3: mappings[0].filter: unexpected token")
 	expectText(t, check("", mapping("format: avro, schema_file: absent.avsc")), "failed: true", "absent.avsc")
 	expectText(t, check("", mapping("format: protobuf, schema_file: sink.yaml")), "failed: true", "mapping t:")
-	expectText(t, check("type: rocketmq", mapping("delivery: exactly_once")), "failed: true", "exactly_once needs Kafka")
+	expectText(t, check("type: tubemq", mapping("delivery: exactly_once")), "failed: true", "exactly_once needs a source of type kafka")
 	expectText(t, check("type: tubemq, group: 1st", mapping("")), "failed: true", "does not allow the group name")
 	if got := check("tls: {ca_file: sink.yaml}", mapping("")); !strings.Contains(got, "no certificate") || strings.Contains(got, "export") {
 		t.Errorf("a file with the wrong content gave:\n%s", got)

@@ -21,7 +21,7 @@ import (
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "sink",
-		Short:         "Move messages from Kafka, RocketMQ and TubeMQ into ClickHouse",
+		Short:         "Move messages into ClickHouse from a broker of type " + alternatives(sourceTypes()),
 		Long:          "sink turns every message into correct rows or a dead letter that says why,\nand confirms its offset only after that.",
 		Version:       version.String(),
 		SilenceErrors: true,

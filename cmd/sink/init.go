@@ -49,6 +49,11 @@ func newInitCommand() *cobra.Command {
 		if d.topic == "" {
 			return errors.New("name the topic: sink init --topic orders")
 		}
+		namesBrokers := cmd.Flags().Changed("brokers")
+		if usual := driverOf(d.sourceType).ExampleAddress; !namesBrokers && usual != "" {
+			d.brokers = []string{usual}
+		}
+
 		samples, err := readSamples(args)
 		if err != nil {
 			return err
@@ -62,6 +67,12 @@ func newInitCommand() *cobra.Command {
 			fmt.Fprintln(cmd.OutOrStdout(), statement)
 			return nil
 		}
+		if samples == nil || namesBrokers {
+			if text, err = heedBroker(cmd.Context(), text); err != nil {
+				return err
+			}
+		}
+
 		advice := "The types are those of a sample, so look them over. Then create the table, and run sink check."
 		if format, _ := transcode.FormatNamed(d.format); format.Signals {
 			advice = "The messages are OpenTelemetry data. Run sink check; sink run will create what is missing of this:"
@@ -86,8 +97,9 @@ func draftFlags(cmd *cobra.Command) *draft {
 
 	d, flags := &draft{}, cmd.Flags()
 	flags.StringVar(&d.topic, "topic", "", "the topic (required)")
-	flags.StringVar(&d.sourceType, "type", "kafka", "kafka, rocketmq or tubemq")
-	flags.StringSliceVar(&d.brokers, "brokers", []string{"localhost:9092"}, "its brokers")
+	usual := options().Drivers[0]
+	flags.StringVar(&d.sourceType, "type", usual.Type, alternatives(sourceTypes()))
+	flags.StringSliceVar(&d.brokers, "brokers", []string{usual.ExampleAddress}, "its brokers; with --type, the default has that type's usual port")
 	flags.StringArrayVar(&d.sourceKeys, "source", nil, "a further `line` of YAML for the source; may be repeated")
 	flags.StringVar(&d.registry, "schema-registry", "", "the `URL` of a schema registry")
 
@@ -300,8 +312,8 @@ func (d *draft) configuration(c candidate) string {
 	if len(d.orderBy) > 0 {
 		mapping = withOrder(mapping, d.orderBy)
 	}
-	if d.sourceType == "kafka" {
-		mapping = append(mapping, "delivery: exactly_once")
+	if canDeliverExactlyOnce(d.sourceType) {
+		mapping = append(mapping, exactDelivery)
 	}
 
 	return fmt.Sprintf("sources:\n  main:\n    %s\n\nclickhouse:\n  addresses: %s\n  database: %s\n\nmappings:\n  - %s\n",

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"chsink/internal/dev/testenv"
+	"chsink/source"
 )
 
 func TestInitFindsRelativePathsInTheWorkingFolder(t *testing.T) {
@@ -54,6 +55,22 @@ func TestInitFindsTheFormat(t *testing.T) {
 	check("id;name\n1;tea\n", `csv: {header: true, delimiter: ";"}`)
 	check("id\tname\n1\ttea\n", "format: tsv\n")
 	check("one line\nand another\n", "format: raw\n")
+}
+
+func TestInitFollowsTheDrivers(t *testing.T) {
+	help, err := sink(t, "init", "--help")
+	testenv.Check(t, err)
+
+	for _, driver := range options().Drivers {
+		out, err := sink(t, "init", "--topic", "orders", "--type", driver.Type, writeFile(t, "samples", `{"id": 1}`))
+		testenv.Check(t, err)
+		expectText(t, help, driver.Type)
+		expectText(t, out, "type: "+driver.Type, driver.ExampleAddress)
+
+		if _, isRecorder := driver.Prototype.(source.Recorder); isRecorder != strings.Contains(out, "exactly_once") {
+			t.Errorf("%s is a Recorder: %v; got\n%s", driver.Type, isRecorder, out)
+		}
+	}
 }
 
 func TestInitPrintsOnlySQL(t *testing.T) {

@@ -1,4 +1,4 @@
-// Command sink moves messages from Kafka, RocketMQ and TubeMQ into ClickHouse.
+// Command sink moves messages from brokers into ClickHouse.
 package main
 
 import (

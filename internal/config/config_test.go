@@ -76,7 +76,7 @@ func TestKeysMustSuitTheSource(t *testing.T) {
 		{"type: tubemq", "sql92: a > 1", "sql92: applies only to a source of type rocketmq"},
 		{"type: rocketmq", "tags: ['a || b']", `tags[0]: "a || b" is not a tag`},
 		{"type: rocketmq", "tags: [a], sql92: a > 1", "keep one of them"},
-		{"type: rocketmq", "delivery: exactly_once", "exactly_once needs Kafka"},
+		{"type: tubemq", "delivery: exactly_once", "exactly_once needs a source of type kafka"},
 		{"type: rocketmq, mode: broadcasting", "", "offset_dir: is required for broadcasting"},
 		{"type: rocketmq, offset_dir: d", "", "offset_dir: applies only"},
 		{"type: rocketmq, password: p", "", "username: is required"},

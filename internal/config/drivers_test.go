@@ -121,7 +121,7 @@ func TestMistakesInDriversKeysHaveTheirLine(t *testing.T) {
 		withKeys("rack: a, rack: b", ""):                    "f:1: sources.main.rack: is already set on line 1; remove one",
 		withKeys("", "subjects: [x]"):                       "f:3: mappings[0].subjects: applies only to a source of type streams; remove it",
 		withKeys("type: tubemq", "topic_pattern: a"):        "f:3: mappings[0].topic_pattern: applies only to a source of type kafka or streams; remove it",
-		withKeys("type: streams", "delivery: exactly_once"): "f:3: mappings[0].delivery: exactly_once needs Kafka, which can store an intent with an offset; use at_least_once",
+		withKeys("type: streams", "delivery: exactly_once"): "f:3: mappings[0].delivery: exactly_once needs a source of type kafka, which can store an intent with an offset; use at_least_once",
 
 		withKeys("username: u, sasl: {mechanism: plain}", ""):       "f:1: sources.main.password: is required with a username; or set password_file",
 		withKeys(login+"sasl: {mechanism: plain, scopes: [a]}", ""): "f:1: sources.main.sasl.scopes: applies only to mechanism: oauthbearer; remove it",

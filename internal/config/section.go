@@ -71,8 +71,7 @@ func (s section) checkCapabilities(m *Mapping) {
 
 	if _, able := s.driver.Prototype.(source.Recorder); !able && m.Delivery == ExactlyOnce {
 		if others := typesThatAre[source.Recorder](s.problems.drivers); others != "" {
-			capitalized := strings.ToUpper(others[:1]) + others[1:]
-			s.refuse("delivery", "exactly_once needs %s, which can store an intent with an offset; use at_least_once", capitalized)
+			s.refuse("delivery", "exactly_once needs a source of type %s, which can store an intent with an offset; use at_least_once", others)
 		} else {
 			s.refuse("delivery", "a source of type %s cannot deliver exactly once; use at_least_once", s.driver.Type)
 		}

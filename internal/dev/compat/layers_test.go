@@ -14,6 +14,9 @@ import (
 	"chsink/internal/dev/testenv"
 )
 
+// brokers is the layer of all of those.
+const brokers = "source/BROKER"
+
 // layers lists the product's folders from top to bottom. A package imports only from its own
 // folder and from later ones. Each that is not listed is a leaf, and imports only other leaves.
 func layers() []string {
@@ -22,20 +25,31 @@ func layers() []string {
 		"internal/inspect", "internal/audit", "internal/admin", "internal/config",
 		"internal/flow", "internal/deliver", "internal/mirror", "internal/batch", "internal/schema", "internal/deadletter", "internal/transcode",
 		"internal/problem", "internal/store", "writer",
-		"source/kafka", "source/rocketmq", "source/tubemq",
+		brokers,
 	}
 }
 
 func isWithin(pkg, folder string) bool { return pkg == folder || strings.HasPrefix(pkg, folder+"/") }
 
+// brokerOf names the broker to which a package belongs, or is empty. Any folder in source is one, but for those that all share.
+func brokerOf(pkg string) string {
+	below, isBelow := strings.CutPrefix(pkg, "source/")
+	name, _, _ := strings.Cut(below, "/")
+	if !isBelow || name == "internal" || name == "sourcetest" {
+		return ""
+	}
+	return name
+}
+
 func layerOf(pkg string) int {
+	if brokerOf(pkg) != "" {
+		pkg = brokers
+	}
 	if at := slices.IndexFunc(layers(), func(folder string) bool { return isWithin(pkg, folder) }); at >= 0 {
 		return at
 	}
 	return len(layers())
 }
-
-func isBroker(pkg string) bool { return isWithin(pkg, "source") && layerOf(pkg) < len(layers()) }
 
 // objection says why a package of the product, named by its folder, must not import a path. It is empty if it may.
 func objection(pkg, imported string) string {
@@ -52,7 +66,7 @@ func objection(pkg, imported string) string {
 		return "that is for development only"
 	case layerOf(target) < layerOf(pkg):
 		return "imports go only downwards in the list of layers"
-	case isBroker(target) && layerOf(target) != layerOf(pkg) && !isProgram:
+	case brokerOf(target) != "" && brokerOf(target) != brokerOf(pkg) && !isProgram:
 		return "only a program chooses its brokers"
 	}
 	return ""
@@ -111,6 +125,10 @@ func TestLayersRefuseWhatTheyAreMeantTo(t *testing.T) {
 		{"internal/format/csv", "chsink/internal/transcode"},
 		{"cmd/sink", "chsink/internal/dev/testserver"},
 		{"pipeline", "chsink/source/kafka"},
+		{"pipeline", "chsink/source/new"},
+		{"source/new", "chsink/source/kafka"},
+		{"source/new", "chsink/writer"},
+		{"internal/checkpoint", "chsink/source/new"},
 	} {
 		if objection(c[0], c[1]) == "" {
 			t.Errorf("%s may import %s", c[0], c[1])

@@ -13,6 +13,7 @@ import (
 
 	"chsink/source"
 	"chsink/source/kafka"
+	"chsink/source/nats"
 	"chsink/source/rocketmq"
 	"chsink/source/tubemq"
 )
@@ -211,5 +212,5 @@ func FuzzLoad(f *testing.F) {
 }
 
 func builtIn() []source.Driver {
-	return []source.Driver{kafka.Driver(), rocketmq.Driver(), tubemq.Driver()}
+	return []source.Driver{kafka.Driver(), rocketmq.Driver(), tubemq.Driver(), nats.Driver()}
 }

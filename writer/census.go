@@ -155,11 +155,16 @@ func readLetterStates(ctx context.Context, s *server, name table.Name, mapping s
 		return nil, err
 	}
 
+	ofPartition := "1"
+	if r.Partition.Name != "" {
+		ofPartition = "partition = " + table.Literal(r.Partition.Name)
+	}
+
 	// A letter has no topic_id if the broker had none at the time.
 	query := fmt.Sprintf(`SELECT offset, toUnixTimestamp64Milli(max(time)), toBool(argMax(state, time) = 'replayed') FROM %s
-		WHERE mapping = %s AND topic = %s AND topic_id IN ('', %s) AND partition = %s AND offset >= %d AND offset < %d
+		WHERE mapping = %s AND topic = %s AND topic_id IN ('', %s) AND %s AND offset >= %d AND offset < %d
 		GROUP BY offset ORDER BY offset LIMIT %d`,
-		name.SQL(), table.Literal(mapping), table.Literal(r.Partition.Topic), table.Literal(r.Partition.TopicID), table.Literal(r.Partition.Name),
+		name.SQL(), table.Literal(mapping), table.Literal(r.Partition.Topic), table.Literal(r.Partition.TopicID), ofPartition,
 		r.Start, r.End, pageOffsets)
 	err = s.scan(ctx, d, query, func(row driver.Rows, total *uint64) error {
 		var state letterState

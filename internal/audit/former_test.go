@@ -62,6 +62,15 @@ func TestFaultsAreFoundAcrossFilters(t *testing.T) {
 	}
 }
 
+func TestFormerFiltersHaveALimit(t *testing.T) {
+	w := splitWorld(func(int, int64) int { return 1 })
+	w.partitions, w.unlisted, w.end = mostFormer+3, mostFormer+1, 2
+
+	if _, err := w.run(t); err == nil || !strings.Contains(err.Error(), "more than 1024 other filters") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestRowsOfAFormerFilterMayBeFromAnEarlierTopic(t *testing.T) {
 	w := splitWorld(readOnce)
 	w.listedEnd = 3000

@@ -98,7 +98,7 @@ func (a *audit) survey(ctx context.Context, topics []string, partitions []*parti
 			for _, end := range ends {
 				e := t.extentOf(end.Partition)
 				e.isOutgrown = e.Rows > 0 && e.Last >= int64(end.Position) || t.formerEnd(topic) > int64(end.Position)
-				hasRows[topic] = hasRows[topic] || e.Rows > 0 || t.formerEnd(topic) > 0
+				hasRows[topic] = hasRows[topic] || e.Rows > 0 // the rows of other filters may be another group's
 			}
 		}
 	}

@@ -19,6 +19,7 @@ type Servers interface {
 	// Open examines the plan's table on every shard.
 	Open(ctx context.Context, plan *decode.Plan) (Table, error)
 	// Letters lists the dead letters of a range, in order. The list has a limit, so it covers only the offsets before end.
+	// A partition without a name stands for all of its topic.
 	Letters(ctx context.Context, name table.Name, mapping string, r Range) (letters []Letter, end int64, err error)
 	// LetterLifetime is how long the table keeps a dead letter at least. It may be Forever.
 	LetterLifetime(ctx context.Context, name table.Name) (time.Duration, error)

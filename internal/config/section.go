@@ -40,6 +40,7 @@ func (s section) completeConnection(shared *Source) source.Config {
 func (s section) completeTopic(m *Mapping) {
 	s.checkCapabilities(m)
 	s.checkKeep(m)
+	_, m.Debezium.IgnoresKeys = s.driver.Prototype.(source.SubjectLog)
 	s.refuseOthersKeys(reflect.TypeFor[Mapping]())
 	if s.driver.TopicOptions == nil {
 		return

@@ -38,3 +38,12 @@ func TestOtherWritersOfAChangeStreamsTables(t *testing.T) {
 		}
 	}
 }
+
+func TestSubjectsAreNoKeysOfChangeEvents(t *testing.T) {
+	for sourceType, want := range map[string]bool{"kafka": false, "nats": true} {
+		c := mustLoad(t, strings.Replace(minimal, "kafka", sourceType, 1)+"    envelope: debezium\n")
+		if got := c.Mappings[0].TranscodeOptions().Debezium.IgnoresKeys; got != want {
+			t.Errorf("on %s, the keys are ignored: %v", sourceType, got)
+		}
+	}
+}

@@ -137,6 +137,7 @@ func certificateLogin(t *testing.T) natsLogin {
 	return natsLogin{
 		config: fmt.Sprintf("tls { cert_file: %q, key_file: %q, ca_file: %[1]q, verify: true, timeout: 30 }", identity.CertFile, identity.KeyFile),
 		client: nats.Secure(settings),
-		right:  []string{"tls: " + identity.YAML()}, wrong: "tls: {ca_file: " + identity.CertFile + "}", refusal: "certificate required",
+		right:  []string{"tls: " + identity.YAML()}, wrong: "tls: {ca_file: " + identity.CertFile + "}",
+		refusal: ": tls", // the server's alert, or the library's error if the connection has closed first
 	}
 }

@@ -114,7 +114,7 @@ func TestNATSInstancesShareSubjectsAndTakeThemOver(t *testing.T) {
 
 	// With this interval, only a handover or a stop writes anything.
 	first := r.start(mapping + "batch: {interval: 1h}")
-	first.await("unwritten messages", func(m status.Mapping) bool { return m.Messages > 0 || m.LagMessages == 100 && m.LagSeconds > 0 })
+	first.await("unwritten messages", func(m status.Mapping) bool { return m.LagMessages == 100 && m.LagSeconds > 0 })
 	second := r.start(mapping)
 	first.awaitPartitions(1)
 	second.awaitPartitions(1)
@@ -213,20 +213,26 @@ func TestNATSStreamsThatDeleteLoseNothingAcrossAKill(t *testing.T) {
 	}
 }
 
-func TestNATSChangeEventsHaveNoKey(t *testing.T) {
+func TestNATSChangeEventsWithoutAKey(t *testing.T) {
 	r := newNATSRig(t, jetstream.LimitsPolicy, "(id UInt32, state String, subject String, _version UInt64, _deleted UInt8) ENGINE = ReplacingMergeTree(_version, _deleted) ORDER BY id")
 	event := func(op, before, after string) string {
 		return fmt.Sprintf(`{"before":%s,"after":%s,"source":{"connector":"mysql"},"op":%q}`, before, after, op)
 	}
 	const one, two, paid = `{"id":1,"state":"new"}`, `{"id":2,"state":"new"}`, `{"id":3,"state":"paid"}`
-	r.js.Produce(r.subject("orders"), event("c", "null", one), event("c", "null", two), event("u", one, paid), event("d", two, "null"), "")
+	r.js.Produce(r.subject("orders"), event("c", "null", one), event("c", "null", two), event("u", one, paid), event("d", two, "null"), event("c", "null", `{"id":"bad"}`))
 
-	sink := r.start("envelope: debezium, columns: [{name: subject, meta: key}]")
+	const keys = "envelope: debezium, debezium: {truncate: apply}, columns: [{name: subject, meta: key}], "
+	sink := r.start(keys)
 	r.js.AwaitNoLag(r.name, r.name)
 	r.db.Expect("SELECT id, state, subject FROM t FINAL", "3\tpaid\t"+r.subject("orders"))
-	if m := sink.await("all messages", func(m status.Mapping) bool { return m.Messages == 5 }); m.DeadLetters > 0 {
-		t.Errorf("there are %d dead letter(s)", m.DeadLetters)
-	}
+	r.db.Expect("SELECT offset, state = 'replayed' FROM sink_dead_letters FINAL", "5\t0")
+
+	// A replay must not bring back a row from before a truncation, whichever filter has read it.
+	sink.reload(r.mapping(keys + r.subjects("orders")))
+	r.js.Produce(r.subject("orders"), event("t", "null", "null"))
+	r.js.AwaitNoLag(r.name, r.name)
+	r.db.Expect("SELECT count() FROM t FINAL", "0")
+	r.db.Expect("SELECT offset, state = 'replayed' FROM sink_dead_letters FINAL", "5\t1")
 }
 
 func TestNATSExample(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"chsink/internal/batch"
 	"chsink/internal/deliver"
 	"chsink/internal/intent"
+	"chsink/internal/printable"
 	"chsink/internal/problem"
 	"chsink/internal/status"
 	"chsink/internal/transcode"
@@ -214,7 +215,7 @@ func (w *Worker) reset(a *source.Assignment, why string, to source.Position) boo
 func (w *Worker) acceptLoss(a *source.Assignment, to source.Position, counts status.Counts, loss error) bool {
 	if w.options.Policy.StopOnLoss {
 		w.halt(a, status.CauseSource, fmt.Errorf("%w; to go on, move it with sink seek --topic %s --partition %s --to %d, or set on_offset_lost: earliest",
-			loss, a.Partition.Topic, a.Partition.Name, to))
+			loss, printable.ShellWord(a.Partition.Topic), printable.ShellWord(a.Partition.Name), to))
 		return false
 	}
 

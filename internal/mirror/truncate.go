@@ -14,6 +14,7 @@ import (
 	"chsink/internal/format/debezium"
 	"chsink/internal/table"
 	"chsink/internal/transcode"
+	"chsink/source"
 	"chsink/writer"
 )
 
@@ -142,7 +143,11 @@ func (t *Truncator) CheckGrants(ctx context.Context) error {
 func (t *Truncator) retireLetters(ctx context.Context, truncation transcode.Truncation) error {
 	var retired []*decode.Letter
 	size := 0
+	_, isOneLog := t.stream.Source.(source.SubjectLog)
 	err := t.stream.eachUnreplayed(ctx, func(l *decode.Letter) error {
+		if isOneLog {
+			truncation.Partition.Name = l.Partition.Name // which may be a former filter's
+		}
 		if !isOlder(l, truncation) {
 			return nil
 		}

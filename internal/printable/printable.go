@@ -17,6 +17,17 @@ func Line(text string) string {
 	}, text)
 }
 
+// ShellWord quotes a name for a command that is to be pasted, if a shell could take it for more than that.
+func ShellWord(name string) string {
+	isSpecial := func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("._-/:%", r)
+	}
+	if !strings.ContainsFunc(name, isSpecial) {
+		return name
+	}
+	return "'" + strings.ReplaceAll(name, "'", `'\''`) + "'"
+}
+
 // Lines is Line for a text that keeps its line breaks.
 func Lines(text string) string {
 	lines := strings.Split(text, "\n")

@@ -120,7 +120,7 @@ func (s *changeStream) read(m *source.Message) error {
 
 // isOneRow reports whether the event's row, as it is, is all that the tables need.
 func (s *changeStream) isOneRow(m *source.Message, kind debezium.Kind) (bool, error) {
-	hasKey := len(m.Key) > 0
+	hasKey := s.hasKey(m)
 	switch {
 	case s.usesEnvelope || s.shardsByKey && !hasKey || s.events.MayLack():
 		return false, nil
@@ -138,6 +138,11 @@ func (s *changeStream) isOneRow(m *source.Message, kind debezium.Kind) (bool, er
 		s.keyed = m.Partition
 	}
 	return s.staysInPlace, err
+}
+
+// hasKey reports whether a message has a key of its row, which need not have fields.
+func (s *changeStream) hasKey(m *source.Message) bool {
+	return len(m.Key) > 0 && !s.transcoder.options.Debezium.IgnoresKeys
 }
 
 // key is the zero Key if the message has none with fields.
@@ -168,7 +173,7 @@ func (s *changeStream) keyReaderOr(other keyReader) keyReader {
 // placeByKey sends all changes of a key to one shard. That choice is part of the intent's format.
 func (s *changeStream) placeByKey(m *source.Message) error {
 	key, err := s.key()
-	if err != nil || len(m.Key) == 0 {
+	if err != nil || !s.hasKey(m) {
 		return err
 	}
 
@@ -215,7 +220,7 @@ func (s *changeStream) takersOf(row datum.Node) (takers []bool, err error) {
 // give appends a finished row to one table.
 func (s *changeStream) give(m *source.Message, at int, row datum.Node) error {
 	// Without a key, the rows that replace each other are those of one sorting key.
-	if sorting := s.mirrors[at].locating; s.shardsByKey && len(m.Key) == 0 && len(sorting) > 0 {
+	if sorting := s.mirrors[at].locating; s.shardsByKey && !s.hasKey(m) && len(sorting) > 0 {
 		var values []datum.Node
 		for _, field := range sorting {
 			values = append(values, s.member(row, field))

@@ -112,7 +112,7 @@ func TestAllChangesOfAKeyGoToOneShard(t *testing.T) {
 	}
 
 	// These shards are part of the intent's format.
-	var got, keyless string
+	var got, keyless, onSubject string
 	for id := range 12 {
 		s, row := ordered("id"), fmt.Sprintf(`{"id":%d,"state":"a"}`, id)
 		s.key = fmt.Sprintf(`{"id":%d}`, id)
@@ -125,9 +125,11 @@ func TestAllChangesOfAKeyGoToOneShard(t *testing.T) {
 		}
 		s.key = ""
 		keyless += fmt.Sprint(shardOf(s, int64(id)*5000, change("mysql", "c", "null", row)))
+		s.key, s.Debezium.IgnoresKeys = "shop.orders", true
+		onSubject += fmt.Sprint(shardOf(s, int64(id)*5000, change("mysql", "c", "null", row)))
 	}
-	if want := "111212011210"; got != want || keyless != want {
-		t.Errorf("the shards are %s, and without keys %s; want %s", got, keyless, want)
+	if want := "111212011210"; got != want || keyless != want || onSubject != want {
+		t.Errorf("the shards are %s, without keys %s, and with subjects %s; want %s", got, keyless, onSubject, want)
 	}
 }
 

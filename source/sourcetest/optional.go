@@ -14,6 +14,7 @@ func optionalTests() []test {
 	return []test{
 		{"Rereads", 2, rereads},
 		{"Locates", 2, locates},
+		{"FiltersOneLog", 2, filtersOneLog},
 		{"ConfirmsWhatWasNeverDelivered", 2, confirmsWhatWasNeverDelivered},
 		{"RecordsIntents", 1, recordsIntents},
 		{"RecordsAnIntentOnAllItsPartitions", 2, recordsAnIntentOnAllItsPartitions},

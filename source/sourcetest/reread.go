@@ -128,6 +128,25 @@ func locates(s *scene) {
 	s.expectConfirmed(locator, last...)
 }
 
+func filtersOneLog(s *scene) {
+	log := capability[source.SubjectLog](s, s.open(), s.broker.Expect.SubjectLog)
+	s.produceInTurn("a")
+	s.produce(0, "0 b")
+	first, last := s.locate(log, source.Start{}, 2), s.locate(log, source.Start{Latest: true}, 2)
+	origin := log.Origin()
+	if first[0].Position != origin || first[1].Position != origin || last[0].Position != origin+3 || last[1].Position != origin+3 {
+		s.t.Errorf("three messages lie from %v to %v, and the origin is %d", positionsOf(first...), positionsOf(last...), origin)
+	}
+
+	m := s.join()
+	m.awaitValuesInAnyOrder("0 a", "1 a", "0 b")
+	for i, value := range []string{"0 a", "1 a", "0 b"} {
+		if got, want := m.before(value).Position, origin+source.Position(i); got != want {
+			s.t.Errorf("%q has offset %d, want %d", value, got, want)
+		}
+	}
+}
+
 // confirmsWhatWasNeverDelivered moves a group forwards and backwards without reading, as a backfill does.
 func confirmsWhatWasNeverDelivered(s *scene) {
 	m := s.open(withoutRoom)

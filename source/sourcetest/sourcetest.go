@@ -41,7 +41,7 @@ type Broker struct {
 // Capabilities has a field for each optional interface of package source.
 type Capabilities struct {
 	Rereader, Recorder, Publisher, Sampler, Subscriber, Seeker, Joiner, Roster, Locator bool
-	Holder, MessageLimiter, Advisor                                                     bool
+	Holder, MessageLimiter, Advisor, SubjectLog                                         bool
 	// ChunkSizer says that the source honours a receiver that is one.
 	ChunkSizer bool
 }

@@ -77,7 +77,7 @@ func newReader(cfg Options, values, keys encoding) *Reader {
 		options: cfg, values: values, own: datum.Names{List: []string{cfg.VersionColumn, cfg.DeletedColumn}},
 		documents: [2]*mongoRow{newMongoRow(), newMongoRow()},
 	}
-	r.Keys = Keys{encoding: keys, source: &r.Source, document: newMongoRow()}
+	r.Keys = Keys{encoding: keys, source: &r.Source, document: newMongoRow(), areIgnored: cfg.IgnoresKeys}
 	return r
 }
 
@@ -123,7 +123,7 @@ func (r *Reader) Open(m *source.Message) (Kind, error) {
 
 func (r *Reader) readOp(m *source.Message) (op byte, err error) {
 	switch {
-	case m.Value == nil && len(m.Key) == 0:
+	case m.Value == nil && !r.hasKey():
 		return 'm', nil // it follows a delete in a table without a key
 	case m.Value == nil:
 		return 'd', nil

@@ -31,6 +31,8 @@ type Keys struct {
 	document *mongoRow
 	tree     datum.Tree
 	text     []byte
+	// areIgnored is Options.IgnoresKeys.
+	areIgnored bool
 }
 
 // Key is an object of the fields that identify a row. It is valid until its Keys reads another.
@@ -45,8 +47,11 @@ func (k *Keys) Key() (Key, error) {
 	return k.hold(record, err)
 }
 
+// hasKey reports whether the current message has a key, which need not have fields.
+func (k *Keys) hasKey() bool { return len(k.message.Key) > 0 && !k.areIgnored }
+
 func (k *Keys) keyRecord() (format.Record, error) {
-	if len(k.message.Key) == 0 {
+	if !k.hasKey() {
 		return nil, errors.New("it has no key")
 	}
 	record, err := k.encoding.key(k.message)

@@ -11,6 +11,9 @@ type Options struct {
 	TimeZone      string `mapstructure:"time_zone" help:"The zone of timestamps that have none. Default: UTC."`
 	Flattened     bool   `mapstructure:"flattened" help:"The events have lost their envelope to ExtractNewRecordState."`
 	Placeholder   string `mapstructure:"placeholder" help:"The connector's unavailable.value.placeholder. Default: __debezium_unavailable_value."`
+
+	// IgnoresKeys says that the messages' keys are something else than their rows', such as subjects.
+	IgnoresKeys bool `mapstructure:"-"`
 }
 
 // VersionsFromSource reports whether a version is the position in the database's log, and not the offset.

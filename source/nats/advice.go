@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"chsink/internal/checkpoint"
 	"chsink/source"
 )
 
@@ -63,6 +64,9 @@ func (c *consumer) Advise(ctx context.Context, name string) (advice []source.Adv
 			t.DeadLetterTopic, name)
 	}
 
+	if !info.keepsMessages() {
+		advice = append(advice, c.adviseOnDeletion(ctx, t, info)...)
+	}
 	advice = append(advice, t.adviseOnBucket(ctx, info))
 	if t.ExactlyOnce {
 		advice = append(advice, adviseOnDurability(info))
@@ -75,6 +79,43 @@ func mayHave(info streamInfo, filter string) bool {
 	config := info.Config
 	isOpenEnded := config.Mirror != nil || len(config.Sources) > 0 || config.SubjectTransform != nil
 	return isOpenEnded || slices.ContainsFunc(config.Subjects, func(subject string) bool { return overlap(subject, filter) })
+}
+
+// adviseOnDeletion is for a stream that deletes what has been acknowledged.
+func (c *consumer) adviseOnDeletion(ctx context.Context, t *topic, info streamInfo) (advice []source.Advice) {
+	config := info.Config
+	hasLimit := config.MaxMsgs > 0 || config.MaxBytes > 0
+	if len(t.Tags) > 0 && (config.MaxAge > 0 || hasLimit && config.Discard == jetstream.DiscardOld) {
+		advice = append(advice, source.Advice{Verdict: source.Risky, Text: fmt.Sprintf(
+			"subjects: the limits of stream %s can delete a filter's unread messages without being counted; run nats stream edit %[1]s --discard new --max-age 0", t.Name)})
+	}
+
+	state, err := t.keeper.Read(ctx)
+	if err != nil {
+		return append(advice, source.Advice{Verdict: source.Unreadable, Text: err.Error()})
+	}
+	for _, filter := range t.formerFilters(state) {
+		name := durableName(c.cfg.Group, filter)
+		_, err := ask(ctx, c.server, func(ctx context.Context, conn *connection) (jetstream.Consumer, error) {
+			return conn.js.Consumer(ctx, t.Name, name)
+		})
+		if err == nil {
+			advice = append(advice, source.Advice{Verdict: source.Risky, Text: fmt.Sprintf(
+				"subjects: the consumer of the earlier filter %s still claims its messages; once sink runs with the new subjects, run nats consumer rm %s %s", filter, t.Name, name)})
+		}
+	}
+	return advice
+}
+
+// formerFilters names those that the group has read, and that the topic is not configured for.
+func (t *topic) formerFilters(state *checkpoint.State) (filters []string) {
+	for _, entry := range state.Entries {
+		filters = append(filters, entry.Partition)
+	}
+	for _, retired := range state.Retired {
+		filters = append(filters, retired.Partition)
+	}
+	return slices.DeleteFunc(filters, func(filter string) bool { return slices.Contains(t.filters, filter) })
 }
 
 // adviseOnBucket wants the checkpoints to be at least as safe as the messages.

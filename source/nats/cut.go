@@ -28,7 +28,7 @@ func (l landmark) note() string {
 }
 
 func landmarkOf(note string) (l landmark) {
-	if _, err := fmt.Sscanf(note, "%d@%d", &l.sequence, &l.stored); err != nil {
+	if _, err := fmt.Sscanf(note, "%d@%d", &l.sequence, &l.stored); err != nil || l.sequence < 1 {
 		return landmark{}
 	}
 	return l
@@ -66,6 +66,19 @@ func (s stream) checkLog(ctx context.Context, info streamInfo, position int64, l
 		to = min(to, last.sequence) // whatever the servers' clocks say
 	}
 	return &cutError{to: to}
+}
+
+// checkPassedOver returns a cutError if a filter has a message between its last one and its position.
+// Those sequences were other filters' when they were passed, so the landmark may have outlived a cut among them.
+func (s stream) checkPassedOver(ctx context.Context, filter string, position int64, last landmark) error {
+	if last == (landmark{}) {
+		return nil
+	}
+	sequence, err := s.firstBetween(ctx, filter, last.sequence+1, position)
+	if err == nil && sequence < position {
+		return &cutError{to: sequence}
+	}
+	return err
 }
 
 func (s stream) seemsCut(ctx context.Context, info streamInfo, position int64, last landmark) (bool, error) {

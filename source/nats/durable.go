@@ -49,13 +49,14 @@ func (s *share) openDurable(ctx context.Context, from stream, info streamInfo, t
 	c, err := ask(ctx, from.server, func(ctx context.Context, conn *connection) (*cursor, error) {
 		consumer, err := conn.js.Consumer(ctx, from.name, config.Durable)
 		if errors.Is(err, jetstream.ErrConsumerNotFound) {
-			consumer, err = conn.js.CreateConsumer(ctx, from.name, config)
+			consumer, err = createDurable(ctx, conn, from.name, config)
 		}
 		if err != nil {
 			return nil, err
 		}
 		if found := consumer.CachedInfo().Config; found.FilterSubject != config.FilterSubject || found.AckPolicy != config.AckPolicy || found.HeadersOnly {
-			return nil, fmt.Errorf("it must have the filter %s, explicit acknowledgements and whole messages", p.Name)
+			return nil, fmt.Errorf("it must have the filter %s, explicit acknowledgements and whole messages; "+
+				"delete it with nats consumer rm %s %s, and sink makes another", p.Name, from.name, config.Durable)
 		}
 		return newCursor(conn, consumer, p, t)
 	})
@@ -63,8 +64,25 @@ func (s *share) openDurable(ctx context.Context, from stream, info streamInfo, t
 		return nil, explainDurable(config.Durable, from.name, err)
 	}
 
+	// The consumer of a later stream would have its messages acknowledged by this one's position.
+	if err := from.expect(ctx, info); err != nil {
+		c.close()
+		return nil, err
+	}
+
 	c.receipts = s.receipts
 	return &durable{c, from.server, newLookups(from, info, p, t.bytes), int64(c.consumer.CachedInfo().Delivered.Stream) + 1}, nil
+}
+
+// createDurable leaves the number of unacknowledged messages to the server, if that allows fewer.
+func createDurable(ctx context.Context, conn *connection, stream string, config jetstream.ConsumerConfig) (jetstream.Consumer, error) {
+	const tooManyUnacknowledged = 10121
+	consumer, err := conn.js.CreateConsumer(ctx, stream, config)
+	if !isRefusedWith(err, tooManyUnacknowledged) {
+		return consumer, err
+	}
+	config.MaxAckPending = 0
+	return conn.js.CreateConsumer(ctx, stream, config)
 }
 
 func explainDurable(name, stream string, err error) error {
@@ -77,24 +95,38 @@ func explainDurable(name, stream string, err error) error {
 }
 
 func (d *durable) fetch(ctx context.Context, from, stop int64) (run, error) {
-	if from >= d.deliveredEnd {
-		return d.cursor.fetch(ctx, from, stop-from)
+	if from < d.deliveredEnd {
+		r, err := d.earlier.fetch(ctx, from, d.deliveredEnd)
+		r.unread = int64(d.consumer.CachedInfo().NumPending) + d.lookupsLeft(r.end)
+		return r, err
 	}
-	r, err := d.earlier.fetch(ctx, from, d.deliveredEnd)
-	r.unread = int64(d.consumer.CachedInfo().NumPending) + d.deliveredEnd - r.end
+
+	r, err := d.cursor.fetch(ctx, from, stop-from)
+	if err == nil && len(r.messages) == 0 {
+		// A consumer also has nothing but heartbeats while too many messages are unacknowledged.
+		r.unread, err = d.unread(ctx, r.end)
+	}
 	return r, err
+}
+
+// showsLosses holds only if nobody else can have acknowledged a message: no other filter, and no consumer before this one.
+func (d *durable) showsLosses(last landmark) bool {
+	return d.partition.Name == allSubjects && last.stored > d.consumer.CachedInfo().Created.UnixNano()
+}
+
+// lookupsLeft is about the number of messages from a position on that an earlier owner was given.
+func (d *durable) lookupsLeft(from int64) int64 {
+	return min(max(d.deliveredEnd-from, 0), int64(d.consumer.CachedInfo().NumAckPending))
 }
 
 func (d *durable) unread(ctx context.Context, from int64) (int64, error) {
 	unread, err := d.cursor.unread(ctx, d.server)
-	return unread + min(max(d.deliveredEnd-from, 0), int64(d.consumer.CachedInfo().NumAckPending)), err
+	return unread + d.lookupsLeft(from), err
 }
 
 // receipts has the reply subjects by which a share's messages are acknowledged. It is safe for
 // concurrent use, and no lock of the source is taken under its mutex.
 type receipts struct {
-	server *server
-
 	mu        sync.Mutex
 	confirmed int64
 	replies   map[int64]string
@@ -102,8 +134,8 @@ type receipts struct {
 	newest landmark
 }
 
-func newReceipts(s *server, confirmed int64, last landmark) *receipts {
-	return &receipts{server: s, confirmed: confirmed, replies: map[int64]string{}, newest: last}
+func newReceipts(confirmed int64, last landmark) *receipts {
+	return &receipts{confirmed: confirmed, replies: map[int64]string{}, newest: last}
 }
 
 // keep notes a delivery, or acknowledges it at once if it has been confirmed. It refuses one that
@@ -125,10 +157,10 @@ func (r *receipts) keep(m *nats.Msg, at landmark) error {
 	return nil
 }
 
-// confirm acknowledges all before a position. A message whose acknowledgement is lost comes again, and gets another.
-func (r *receipts) confirm(ctx context.Context, position int64) {
-	var due []string
+// confirm returns the reply subjects of all messages before a position, and forgets them.
+func (r *receipts) confirm(position int64) (due []string) {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	r.confirmed = position
 	for sequence, reply := range r.replies {
 		if sequence < position {
@@ -136,23 +168,24 @@ func (r *receipts) confirm(ctx context.Context, position int64) {
 			delete(r.replies, sequence)
 		}
 	}
-	r.mu.Unlock()
-	if len(due) == 0 {
-		return
-	}
-
-	_, _ = ask(ctx, r.server, func(ctx context.Context, conn *connection) (*nats.Msg, error) {
-		for _, reply := range due[1:] {
-			if err := conn.core.Publish(reply, nil); err != nil {
-				return nil, err
-			}
-		}
-		return conn.core.RequestWithContext(ctx, due[0], nil) // its answer shows that the others have been taken
-	})
+	return due
 }
 
 func (r *receipts) forgetNewest() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.newest = landmark{}
+}
+
+// acknowledge takes one reply subject or more.
+func (s *server) acknowledge(ctx context.Context, replies []string) error {
+	_, err := ask(ctx, s, func(ctx context.Context, conn *connection) (*nats.Msg, error) {
+		for _, reply := range replies[1:] {
+			if err := conn.core.Publish(reply, nil); err != nil {
+				return nil, err
+			}
+		}
+		return conn.core.RequestWithContext(ctx, replies[0], nil) // its answer shows that the others have been taken
+	})
+	return err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"time"
 
@@ -26,6 +25,8 @@ type feed interface {
 	fetch(ctx context.Context, from, stop int64) (run, error)
 	// unread counts the messages from that position on.
 	unread(ctx context.Context, from int64) (int64, error)
+	// showsLosses reports whether a gap behind a message is a loss, once the stream's first sequence has passed it.
+	showsLosses(last landmark) bool
 	close()
 }
 
@@ -54,11 +55,7 @@ func openEphemeral(ctx context.Context, s stream, before streamInfo, p *source.P
 	}
 
 	f := ephemeral{c, s.server}
-	after, err := s.info(ctx)
-	if err == nil && after.id() != before.id() {
-		err = errors.New("the stream has just been made anew")
-	}
-	if err != nil {
+	if err := s.expect(ctx, before); err != nil {
 		f.close()
 		return nil, err
 	}
@@ -80,6 +77,8 @@ func (e ephemeral) fetch(ctx context.Context, from, stop int64) (run, error) {
 func (e ephemeral) unread(ctx context.Context, _ int64) (int64, error) {
 	return e.cursor.unread(ctx, e.server)
 }
+
+func (ephemeral) showsLosses(landmark) bool { return true }
 
 // close waits for no answer: a consumer that stays expires.
 func (e ephemeral) close() {

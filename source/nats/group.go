@@ -71,7 +71,7 @@ func (g *group) round(ctx context.Context) time.Duration {
 	}
 
 	awaited, obstacle := g.describe(round)
-	c.setAwaited(name, awaited)
+	c.setAwaited(name, awaited, g.shares)
 	c.board.Set(name, aboutCheckpoint, obstacle)
 	if len(round.Awaited) > 0 || round.IsClosing {
 		return busyRound
@@ -87,6 +87,7 @@ func (g *group) lookAtStream(ctx context.Context) bool {
 		g.started()
 	}
 	if err == nil {
+		g.topic.latest.Store(&info)
 		err = g.topic.objectionTo(info)
 	}
 	if err == nil {
@@ -108,6 +109,9 @@ func (g *group) begin(ctx context.Context, round checkpoint.Round) {
 	var begun []*share
 	for _, claim := range round.Taken {
 		s := g.consumer.assign(ctx, g.topic, claim)
+		if slices.Contains(g.layout.fresh, claim.Partition) {
+			s.freshUntil = time.Now().Add(freshFor)
+		}
 		g.shares[claim.Partition] = s
 		begun = append(begun, s)
 	}

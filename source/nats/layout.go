@@ -1,11 +1,14 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"chsink/internal/checkpoint"
 	"chsink/source"
@@ -13,6 +16,9 @@ import (
 
 // mostRetired bounds the filters that a checkpoint remembers after they have left the configuration.
 const mostRetired = 256
+
+// subjectsChanged is the reset of an entry that is only a guess from the earlier filters. Its text is part of the stored format.
+const subjectsChanged = "the subjects have changed, and those of this filter have not all been read equally far"
 
 // layout keeps a checkpoint's entries in line with the stream and with the mapping's filters.
 // It belongs to its group's goroutine.
@@ -22,11 +28,14 @@ type layout struct {
 	// info is the stream's latest, and seen the checkpoint as of the last round, or nil.
 	info streamInfo
 	seen *checkpoint.State
+	// fresh names the filters that this round has started at the stream's oldest message.
+	fresh []string
 }
 
 // Wanted starts the group afresh on a stream that has been made anew. The name that it returns is
 // part of the stored format: instances of different releases must agree on it.
 func (l *layout) Wanted(ctx context.Context, state *checkpoint.State) (string, error) {
+	l.fresh = nil
 	if state.TopicID != "" && state.TopicID != l.info.id() {
 		// This instance may be the one that is behind, so it looks again, now that it has read the checkpoint.
 		info, err := l.stream.info(ctx)
@@ -54,56 +63,92 @@ func (l *layout) Apply(ctx context.Context, state *checkpoint.State) error {
 	if isLost {
 		earlier = l.seen
 	}
-	var known []checkpoint.Retired
-	for _, entry := range earlier.Entries {
-		known = append(known, checkpoint.Retired{Partition: entry.Partition, Position: entry.Position})
-	}
-	known = append(known, earlier.Retired...)
-
+	known := historyOf(earlier)
 	start, err := l.stream.locate(ctx, l.info, l.topic.Start)
 	if err != nil {
 		return err
 	}
+
 	var entries []*checkpoint.Entry
 	for _, filter := range l.topic.filters {
 		entry := state.Find(filter)
 		if entry == nil {
-			entry = inherit(filter, known, source.Position(start))
+			entry = l.newEntry(filter, known, start)
 		}
 		if isLost {
 			entry.Reset = "the group's checkpoint has been deleted"
 		}
 		entries = append(entries, entry)
 	}
-
-	known = slices.DeleteFunc(known, func(r checkpoint.Retired) bool { return slices.Contains(l.topic.filters, r.Partition) })
-	state.Retired = known[:min(len(known), mostRetired)]
 	state.Entries = entries
 	state.TopicID = l.info.id()
 	state.Turn = l.topic.turn
+
+	state.Retired = nil
+	for _, old := range known {
+		successor := state.Find(old.Partition)
+		isReplaced := successor != nil && successor.Reset != subjectsChanged
+		if !isReplaced && len(state.Retired) < mostRetired {
+			state.Retired = append(state.Retired, checkpoint.Retired{Partition: old.Partition, Position: old.Position})
+		}
+	}
 	return nil
 }
 
-// inherit makes the entry of a new filter from those known, the latest first. If its subjects have
+// historyOf lists how far subjects have been read, the latest first. It leaves out a filter that a later one covers,
+// and a guess that nobody has agreed to, so that going back to the earlier subjects undoes that.
+func historyOf(state *checkpoint.State) (known []checkpoint.Entry) {
+	for _, entry := range state.Entries {
+		if entry.Reset != subjectsChanged {
+			known = append(known, *entry)
+		}
+	}
+	for _, retired := range state.Retired {
+		if !slices.ContainsFunc(known, func(later checkpoint.Entry) bool { return covers(later.Partition, retired.Partition) }) {
+			known = append(known, checkpoint.Entry{Partition: retired.Partition, Position: retired.Position})
+		}
+	}
+	return known
+}
+
+func (l *layout) newEntry(filter string, known []checkpoint.Entry, start int64) *checkpoint.Entry {
+	entry := &checkpoint.Entry{Partition: filter}
+	position, reset := inherit(filter, known)
+	switch {
+	case position == source.Gone:
+		entry.MoveTo(source.Position(start))
+		if start == l.info.first() && l.info.State.Msgs > 0 {
+			l.fresh = append(l.fresh, filter)
+		}
+	case reset == subjectsChanged && l.info.Config.Retention == jetstream.WorkQueuePolicy:
+		// A work queue has only what is still to be loaded, and would delete what a guess passes over.
+		entry.MoveTo(source.Position(l.info.first()))
+	default:
+		entry.MoveTo(position)
+		entry.Reset = reset
+	}
+	return entry
+}
+
+// inherit finds a new filter's position, which is Gone if none of its subjects has been read. If they have
 // not all been read equally far, no position is right, and the earliest stands in as a reset.
-func inherit(filter string, known []checkpoint.Retired, start source.Position) *checkpoint.Entry {
+func inherit(filter string, known []checkpoint.Entry) (position source.Position, reset string) {
 	var positions []source.Position
 	isCovered := false
 	for _, earlier := range known {
 		if !isCovered && overlap(earlier.Partition, filter) {
 			positions = append(positions, earlier.Position)
+			reset = cmp.Or(reset, earlier.Reset)
 			isCovered = covers(earlier.Partition, filter)
 		}
 	}
-
-	entry := &checkpoint.Entry{Partition: filter}
 	if len(positions) == 0 {
-		entry.MoveTo(start)
-		return entry
+		return source.Gone, ""
 	}
-	entry.MoveTo(slices.Min(positions))
-	if !isCovered || slices.Max(positions) != entry.Position {
-		entry.Reset = "the subjects have changed, and those of this filter have not all been read equally far"
+
+	position = slices.Min(positions)
+	if !isCovered || slices.Max(positions) != position {
+		reset = subjectsChanged
 	}
-	return entry
+	return position, reset
 }

@@ -13,6 +13,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"chsink/internal/checkpoint"
 	"chsink/source"
@@ -54,16 +55,19 @@ type topic struct {
 	keeper   *checkpoint.Keeper
 	// storing is held from a write of the checkpoint until its shares know of it. It comes before their mutexes.
 	storing sync.Mutex
+	// latest is what the stream's leader has said last. It is set before any share is read.
+	latest atomic.Pointer[streamInfo]
 }
 
 var (
-	_ source.Recorder  = (*consumer)(nil)
-	_ source.Locator   = (*consumer)(nil)
-	_ source.Publisher = (*consumer)(nil)
-	_ source.Sampler   = (*consumer)(nil)
-	_ source.Seeker    = (*consumer)(nil)
-	_ source.Joiner    = (*consumer)(nil)
-	_ source.Advisor   = (*consumer)(nil)
+	_ source.Recorder   = (*consumer)(nil)
+	_ source.Locator    = (*consumer)(nil)
+	_ source.Publisher  = (*consumer)(nil)
+	_ source.Sampler    = (*consumer)(nil)
+	_ source.Seeker     = (*consumer)(nil)
+	_ source.Joiner     = (*consumer)(nil)
+	_ source.Advisor    = (*consumer)(nil)
+	_ source.SubjectLog = (*consumer)(nil)
 )
 
 func open(cfg source.Config) (source.Source, error) {
@@ -138,9 +142,15 @@ func (c *consumer) Pending() map[string]string {
 	return pending
 }
 
-func (c *consumer) setAwaited(topic, what string) {
+// setAwaited takes the outcome of a round, unless a share has ended since that began.
+func (c *consumer) setAwaited(topic, what string, held map[string]*share) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, s := range held {
+		if c.shares[s.assignment] == nil {
+			return
+		}
+	}
 	c.awaited[topic] = what
 }
 

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"sync"
@@ -9,17 +10,28 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"chsink/internal/dev/testenv"
+	"chsink/internal/dev/testserver"
 	"chsink/source"
 	"chsink/source/sourcetest"
 )
 
 var servers testenv.Servers
 
+var serverVersion = flag.String("nats", "", "the version of nats-server to test, such as v2.10.29")
+
 func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
+
+// serverFor returns the shared server, unless another version is asked for.
+func serverFor(t *testing.T) *testserver.NATS {
+	if *serverVersion == "" {
+		return servers.NATS(t)
+	}
+	return testenv.OwnNATS(t, testserver.NATSOptions{Version: *serverVersion})
+}
 
 func TestSuiteOnNATS(t *testing.T) {
 	t.Parallel()
-	server := servers.NATS(t)
+	server := serverFor(t)
 	js := testenv.NewJetStream(t, server)
 	subjectOf := func(topic string, partition int) string { return fmt.Sprintf("%s.%d", topic, partition) }
 
@@ -58,6 +70,7 @@ func TestSuiteOnNATS(t *testing.T) {
 		ExactlyOnce:  true,
 		Expect: sourcetest.Capabilities{
 			Rereader: true, Recorder: true, Locator: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Advisor: true, ChunkSizer: true,
+			SubjectLog: true,
 		},
 	})
 }

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -71,6 +72,9 @@ func (c *consumer) Publish(ctx context.Context, subject string, m *source.Messag
 	switch {
 	case isUnfit:
 		return fmt.Errorf("%w: %w", source.ErrUnfit, err)
+	case errors.Is(err, jetstream.ErrNoStreamResponse):
+		_, absence := c.captorOfLetters(ctx, subject)
+		return fmt.Errorf("sending to %s: %w", subject, cmp.Or(absence, err))
 	case err != nil:
 		return fmt.Errorf("sending to %s: %w", subject, err)
 	}

@@ -18,6 +18,10 @@ const (
 	lagEvery = time.Second
 	// How long a run waits to grow. Each run of a filter costs a look at the stream, so those wait longer.
 	plainLinger, filteredLinger = 10 * time.Millisecond, 100 * time.Millisecond
+	// freshFor is how long a new filter's start moves with the oldest message, which a full stream deletes all the time.
+	freshFor = 10 * time.Second
+	// longestStandstill is how long a consumer may have nothing, while the stream's leader has more.
+	longestStandstill = 5 * time.Second
 )
 
 // reader delivers one share's messages. It belongs to the share's goroutine.
@@ -28,9 +32,11 @@ type reader struct {
 
 	// next is the position up to which runs have been fetched.
 	next int64
-	// feed is nil until it is needed, and after a failure. noticesLosses says that a gap in it may be a loss.
-	feed          feed
-	noticesLosses bool
+	// feed is nil until it is needed, and after a failure. opened is the stream as it was then.
+	feed   feed
+	opened streamInfo
+	// behindSince is zero unless the feed has had nothing since then, though the stream has gone on.
+	behindSince time.Time
 }
 
 // read returns when ctx has ended.
@@ -66,7 +72,7 @@ func (s *share) read(ctx context.Context) {
 
 // step fetches and delivers one run, or waits a moment for room.
 func (r *reader) step(ctx context.Context) error {
-	if r.feed == nil {
+	if r.feed == nil || r.opened.keepsMessages() != r.topic.latest.Load().keepsMessages() {
 		if err := r.openFeed(ctx); err != nil {
 			return err
 		}
@@ -79,21 +85,16 @@ func (r *reader) step(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A consumer passes over deleted messages without a word. The stream's first sequence shows them.
-	var first int64
-	if r.noticesLosses && fetched.hasGaps() {
-		info, err := r.stream.info(ctx)
-		if err != nil {
-			return err
-		}
-		first = info.first()
+	if err := r.checkStandstill(fetched); err != nil {
+		return err
+	}
+	first, err := r.lossesEnd(ctx, fetched)
+	if err != nil {
+		return err
 	}
 
 	r.next = fetched.end
-	r.progress.noteRun(fetched)
-	if len(fetched.messages) > 0 {
-		r.setLandmark(fetched.last)
-	}
+	r.noteRun(fetched)
 	for from, to := range fetched.gaps() {
 		if from >= first {
 			break
@@ -105,39 +106,81 @@ func (r *reader) step(ctx context.Context) error {
 	return nil
 }
 
+// checkStandstill gives up a consumer whose replica has lost touch with the leader. Its heartbeats would go on for ever.
+func (r *reader) checkStandstill(fetched run) error {
+	isBehind := r.opened.keepsMessages() && fetched.isEmpty() && r.topic.latest.Load().end() > r.next
+	switch {
+	case !isBehind:
+		r.behindSince = time.Time{}
+	case r.behindSince.IsZero():
+		r.behindSince = time.Now()
+	case time.Since(r.behindSince) > longestStandstill:
+		return fmt.Errorf("the consumer's server has nothing at sequence %d yet", r.next)
+	}
+	return nil
+}
+
+// lossesEnd is the position before which the run's gaps are losses.
+func (r *reader) lossesEnd(ctx context.Context, fetched run) (int64, error) {
+	isFresh := r.next == r.readFrom && time.Now().Before(r.freshUntil)
+	if isFresh || !fetched.hasGaps() || !r.feed.showsLosses(r.landmark()) {
+		return 0, nil
+	}
+	return r.stream.deletedBefore(ctx, r.opened, r.claim.Partition, fetched)
+}
+
+// openFeed closes an earlier feed only afterwards, as a stream with interest retention drops what no consumer waits for.
 func (r *reader) openFeed(ctx context.Context) error {
-	p := r.assignment.Partition
-	info, err := r.stream.info(ctx)
+	info, err := r.checkStream(ctx)
 	if err != nil {
 		return err
 	}
-	if info.id() != p.TopicID {
-		return errors.New("the stream has been made anew")
-	}
-	if err := r.stream.checkLog(ctx, info, r.next, r.landmark()); err != nil {
-		return err
-	}
 
+	p := r.assignment.Partition
 	t := tempo{bytes: r.consumer.pullBytes, heartbeat: lagEvery, linger: filteredLinger}
 	if p.Name == allSubjects {
 		t.linger = plainLinger
 	}
-	r.noticesLosses = info.keepsMessages()
+	var opened feed
 	if info.keepsMessages() {
-		r.feed, err = openEphemeral(ctx, r.stream, info, p, r.next, t)
+		opened, err = openEphemeral(ctx, r.stream, info, p, r.next, t)
 	} else {
-		r.feed, err = r.openDurable(ctx, r.stream, info, t)
+		opened, err = r.openDurable(ctx, r.stream, info, t)
 	}
 	if err != nil {
 		return err
 	}
+
+	r.closeFeed()
+	r.feed, r.opened = opened, info
 	return r.countUnread(ctx)
+}
+
+// checkStream makes sure that the stream can be read on from the next position.
+func (r *reader) checkStream(ctx context.Context) (streamInfo, error) {
+	info, err := r.stream.info(ctx)
+	if err != nil {
+		return info, r.stream.explainAbsence(ctx, err)
+	}
+	r.topic.latest.Store(&info)
+	if info.id() != r.claim.TopicID {
+		return info, errMadeAnew
+	}
+	if err := r.topic.objectionTo(info); err != nil {
+		return info, err
+	}
+
+	if err := r.stream.checkLog(ctx, info, r.next, r.landmark()); err != nil {
+		return info, err
+	}
+	return info, r.stream.checkPassedOver(ctx, r.claim.Partition, r.next, r.landmark())
 }
 
 func (r *reader) closeFeed() {
 	if r.feed != nil {
 		r.feed.close()
 		r.feed = nil
+		r.behindSince = time.Time{}
 	}
 }
 
@@ -207,7 +250,7 @@ func (r *reader) agreeToReset(ctx context.Context) {
 func (r *reader) goBack(ctx context.Context, cut int64) {
 	r.closeFeed()
 	if cut >= r.next {
-		r.setLandmark(landmark{})
+		r.forgetLandmark()
 		r.receipts.forgetNewest()
 		return
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/nats-io/nats.go"
+
 	"chsink/internal/checkpoint"
 	"chsink/source"
 )
@@ -49,15 +51,31 @@ func (t *topic) store(ctx context.Context, intent string, shares []markedShare) 
 		return err
 	}
 	for _, s := range shares {
-		s.receipts.confirm(ctx, int64(s.position))
+		s.acknowledge(ctx, s.position)
 	}
 	return nil
+}
+
+// acknowledge reports only a failure that lasts. After any other the messages come again, and are acknowledged then.
+func (s *share) acknowledge(ctx context.Context, position source.Position) {
+	due := s.receipts.confirm(int64(position))
+	if len(due) == 0 {
+		return
+	}
+	err := s.consumer.server.acknowledge(ctx, due)
+
+	// The mutex keeps a report from outliving the share.
+	s.topic.storing.Lock()
+	defer s.topic.storing.Unlock()
+	if !s.claim.HasEnded() && (err == nil || errors.Is(err, nats.ErrPermissionViolation)) {
+		s.reportAcknowledgements(err)
+	}
 }
 
 func (t *topic) write(ctx context.Context, intent string, shares []markedShare) error {
 	var marks []checkpoint.Mark
 	for _, s := range shares {
-		marks = append(marks, checkpoint.Mark{Claim: s.claim, Position: s.position, Note: s.landmark().note()})
+		marks = append(marks, s.markAt(s.position))
 	}
 
 	t.storing.Lock()

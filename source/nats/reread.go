@@ -80,46 +80,83 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 		return 0, err
 	}
 
-	deleted := int64(end) - stop
-	if !v.info.keepsMessages() {
-		return deleted, v.lookUp(ctx, p, from, stop, c.pullBytes, func(fetched run) error { return v.emit(fetched, each) })
+	r := &rereading{view: v, partition: p, next: from, stop: stop, bytes: c.pullBytes, each: each, deleted: int64(end) - stop}
+	if v.info.keepsMessages() {
+		err = r.consume(ctx)
+	} else {
+		err = v.lookUp(ctx, p, from, stop, c.pullBytes, func(fetched run) error { return r.take(ctx, fetched) })
 	}
-	expired, err := v.consume(ctx, p, from, stop, c.pullBytes, each)
-	return deleted + expired, err
+	return r.deleted, err
 }
 
-// consume reads a range with a consumer of its own, and counts the sequences that retention has taken.
-func (v view) consume(ctx context.Context, p *source.Partition, from, stop int64, bytes int, each func(*source.Chunk) error) (expired int64, err error) {
-	f, err := openEphemeral(ctx, v.stream, v.info, p, from, tempo{bytes: bytes, heartbeat: quickHeartbeat, linger: quickHeartbeat})
+// rereading is one call of Reread.
+type rereading struct {
+	view
+	partition  *source.Partition
+	next, stop int64
+	bytes      int
+	each       func(*source.Chunk) error
+
+	// deleted counts the sequences that retention or a cut has taken.
+	deleted int64
+	// callersErr is what each has returned.
+	callersErr error
+}
+
+// consume reads on with another consumer if one fails part-way. That happens while a slow caller does not pull.
+func (r *rereading) consume(ctx context.Context) error {
+	for r.next < r.stop {
+		from := r.next
+		err := r.followConsumer(ctx)
+		if r.callersErr != nil {
+			return r.callersErr
+		}
+		if err != nil && r.next == from {
+			return fmt.Errorf("reading %s again: %w", r.stream.name, err)
+		}
+	}
+	return nil
+}
+
+func (r *rereading) followConsumer(ctx context.Context) error {
+	f, err := openEphemeral(ctx, r.stream, r.info, r.partition, r.next, tempo{bytes: r.bytes, heartbeat: quickHeartbeat, linger: quickHeartbeat})
 	if err != nil {
-		return 0, fmt.Errorf("reading %s again: %w", v.stream.name, err)
+		return err
 	}
 	defer f.close()
 
-	for movedAt := time.Now(); from < stop; {
-		fetched, err := f.fetch(ctx, from, stop)
-		if err == nil && fetched.isEmpty() && time.Since(movedAt) > longestSilence {
-			err = fmt.Errorf("the consumer's server has nothing at sequence %d yet", from)
-		}
-		fetched = fetched.before(stop)
-		if err == nil && fetched.hasGaps() {
-			v.info, err = v.stream.info(ctx)
-		}
-		if err != nil {
-			return 0, fmt.Errorf("reading %s again: %w", v.stream.name, err)
+	for movedAt := time.Now(); r.next < r.stop; {
+		fetched, err := f.fetch(ctx, r.next, r.stop)
+		switch {
+		case err != nil:
+			return err
+		case fetched.isEmpty() && time.Since(movedAt) > longestSilence:
+			return fmt.Errorf("the consumer's server has nothing at sequence %d yet", r.next)
+		case fetched.isEmpty():
+			continue
 		}
 
-		for gapStart, gapEnd := range fetched.gaps() {
-			expired += max(min(gapEnd, v.info.first())-gapStart, 0)
+		if err := r.take(ctx, fetched.before(r.stop)); err != nil {
+			return err
 		}
-		if err := v.emit(fetched, each); err != nil {
-			return 0, err
-		}
-		if !fetched.isEmpty() {
-			from, movedAt = fetched.end, time.Now()
-		}
+		movedAt = time.Now()
 	}
-	return expired, nil
+	return nil
+}
+
+// take hands a run over. Where acknowledgements delete, a filter's gaps may be other filters' work, and do not count.
+func (r *rereading) take(ctx context.Context, fetched run) error {
+	if r.info.keepsMessages() || r.partition.Name == allSubjects {
+		deleted, err := r.stream.countDeleted(ctx, r.info, r.partition.Name, fetched)
+		if err != nil {
+			return err
+		}
+		r.deleted += deleted
+	}
+
+	r.next = fetched.end
+	r.callersErr = r.emit(fetched, r.each)
+	return r.callersErr
 }
 
 // lookUp reads a range without a consumer.

@@ -2,10 +2,12 @@ package nats
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -47,6 +49,8 @@ type connection struct {
 	js   jetstream.JetStream
 	// discovered has the other nodes that the server named at the start. The library forgets them when it closes.
 	discovered []string
+	// closed is closed with the connection. The channels of its subscriptions are not.
+	closed <-chan struct{}
 }
 
 func newServer(cfg source.Config, own *options) *server { return &server{cfg: cfg, options: own} }
@@ -88,19 +92,32 @@ func (s *server) redial() error {
 	}
 	var failures []error
 	for _, address := range addresses {
-		core, err := nats.Connect(address, settings...)
+		closed := make(chan struct{})
+		onClose := sync.OnceFunc(func() { close(closed) })
+		core, err := nats.Connect(address, append(settings, nats.ClosedHandler(func(*nats.Conn) { onClose() }))...)
 		if err == nil {
-			return s.adopt(core)
+			return s.adopt(core, closed)
 		}
-		if errors.Is(err, nats.ErrAuthorization) {
-			err = fmt.Errorf("%w; check the source's username and password, token, nkey_file or credentials_file", err)
-		}
-		failures = append(failures, fmt.Errorf("connecting to %s: %w", address, err))
+		failures = append(failures, fmt.Errorf("connecting to %s: %w", address, explainRefusal(err)))
 	}
 	return errors.Join(failures[:len(s.cfg.Brokers)]...)
 }
 
-func (s *server) adopt(core *nats.Conn) error {
+// explainRefusal adds the remedy to the error of a login.
+func explainRefusal(err error) error {
+	_, isUntrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case isUntrusted:
+		return fmt.Errorf("%w; check the source's tls.ca_file and tls.server_name", err)
+	case errors.Is(err, nats.ErrAuthorization):
+		return fmt.Errorf("%w; check the source's username and password, token, nkey_file or credentials_file", err)
+	case errors.Is(err, nats.ErrTLS) || strings.Contains(err.Error(), "remote error: tls:"):
+		return fmt.Errorf("%w; if the server wants a client certificate, set the source's tls.cert_file and tls.key_file", err)
+	}
+	return err
+}
+
+func (s *server) adopt(core *nats.Conn, closed <-chan struct{}) error {
 	js, err := jetstream.New(core)
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -111,7 +128,7 @@ func (s *server) adopt(core *nats.Conn) error {
 		core.Close()
 		return err
 	}
-	s.current = &connection{core, js, core.DiscoveredServers()}
+	s.current = &connection{core, js, core.DiscoveredServers(), closed}
 	return nil
 }
 

@@ -23,8 +23,10 @@ type share struct {
 	assignment *source.Assignment
 	// readFrom is the assignment's start, or the end of the batch that the receiver replays.
 	readFrom int64
-	progress *progress
-	receipts *receipts
+	// freshUntil is zero unless the filter is new, and starts at whatever is the oldest message until then.
+	freshUntil time.Time
+	progress   *progress
+	receipts   *receipts
 
 	// reading ends with stop or with the claim, and done is closed once the assignment has been revoked.
 	reading context.Context
@@ -33,8 +35,9 @@ type share struct {
 
 	mu        sync.Mutex
 	batchOpen bool
-	// last is the last message that was read, under this assignment or before it.
-	last landmark
+	// last is the filter's last message before readTo, or one behind it that an earlier assignment has read.
+	last   landmark
+	readTo int64
 	// moveTo, unless nil, is stored once the share is flushed. moveErr is the outcome.
 	moveTo  *move
 	moveErr error
@@ -55,8 +58,8 @@ func (c *consumer) assign(ctx context.Context, t *topic, claim *checkpoint.Claim
 	}
 	s := &share{
 		consumer: c, topic: t, claim: claim, assignment: a, done: make(chan struct{}),
-		progress: &progress{confirmed: int64(a.Start)}, receipts: newReceipts(c.server, int64(a.Start), landmarkOf(claim.Note)),
-		batchOpen: a.Intent != "", last: landmarkOf(claim.Note),
+		progress: &progress{confirmed: int64(a.Start)}, receipts: newReceipts(int64(a.Start), landmarkOf(claim.Note)),
+		batchOpen: a.Intent != "", last: landmarkOf(claim.Note), readTo: int64(a.Start),
 	}
 	s.reading, s.stop = checkpoint.WhileHeld(ctx, claim)
 
@@ -69,6 +72,7 @@ func (c *consumer) assign(ctx context.Context, t *topic, claim *checkpoint.Claim
 	s.progress.noteReplay(s.readFrom)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.readTo = s.readFrom
 	s.batchOpen = s.batchOpen && s.readFrom > int64(a.Start)
 	return s
 }
@@ -82,6 +86,7 @@ func (s *share) serve(reads bool) {
 	}
 	<-s.reading.Done()
 	c.board.Set(s.topic.Name, s.claim.Partition, nil)
+	defer s.reportAcknowledgements(nil)
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(s.reading), flushLimit)
 	defer cancel()
@@ -155,8 +160,36 @@ func (s *share) landmark() landmark {
 	return s.last
 }
 
-func (s *share) setLandmark(last landmark) {
+func (s *share) forgetLandmark() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.last = last
+	s.last = landmark{}
+}
+
+// noteRun comes before the run is delivered.
+func (s *share) noteRun(fetched run) {
+	s.progress.noteRun(fetched)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.readTo = fetched.end
+	if len(fetched.messages) > 0 {
+		s.last = fetched.last
+	}
+}
+
+// markAt gives a position its landmark. One that has not been read to, as a backfill confirms it, has none.
+func (s *share) markAt(position source.Position) checkpoint.Mark {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if int64(position) > s.readTo {
+		return checkpoint.Mark{Claim: s.claim, Position: position}
+	}
+	return checkpoint.Mark{Claim: s.claim, Position: position, Note: s.last.note()}
+}
+
+func (s *share) reportAcknowledgements(err error) {
+	if err != nil {
+		err = fmt.Errorf("acknowledging the messages of %v: %w", s, err)
+	}
+	s.consumer.board.Set(s.topic.Name, "the acknowledgements of "+s.claim.Partition, err)
 }

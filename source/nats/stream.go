@@ -12,8 +12,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// errNoMessage means that a stream has no such message.
-var errNoMessage = errors.New("there is no such message")
+var (
+	errNoMessage = errors.New("there is no such message")
+	errMadeAnew  = errors.New("the stream has been made anew")
+)
 
 // stream asks a stream's leader. A replica could answer sooner, but from the past.
 type stream struct {
@@ -52,6 +54,15 @@ func (s stream) info(ctx context.Context) (streamInfo, error) {
 		return streamInfo{}, fmt.Errorf("stream %s: %w", s.name, err)
 	}
 	return streamInfo{found.CachedInfo()}, nil
+}
+
+// expect fails if the stream is no longer the one that the info describes.
+func (s stream) expect(ctx context.Context, before streamInfo) error {
+	now, err := s.info(ctx)
+	if err == nil && now.id() != before.id() {
+		return errMadeAnew
+	}
+	return err
 }
 
 // explainAbsence adds the remedy to the error of a stream that does not exist. Its name may be a subject's.
@@ -117,6 +128,21 @@ func (s stream) get(ctx context.Context, wanted lookup) (*storedMessage, error) 
 		return nil, jetstream.ErrInvalidJetStreamResponse
 	}
 	return answer.Message, nil
+}
+
+// firstBetween finds the sequence of a filter's first message in a range, or else the range's end.
+func (s stream) firstBetween(ctx context.Context, filter string, from, to int64) (int64, error) {
+	if from >= to {
+		return to, nil
+	}
+	found, err := s.get(ctx, lookup{From: max(from, 1), NextOf: filter})
+	switch {
+	case errors.Is(err, errNoMessage):
+		return to, nil
+	case err != nil:
+		return 0, fmt.Errorf("stream %s: %w", s.name, err)
+	}
+	return min(found.Sequence, to), nil
 }
 
 // firstStoredFrom finds the position before the first message that was stored at a time or later, or else the end.

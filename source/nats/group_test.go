@@ -1,0 +1,114 @@
+package nats
+
+import (
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"chsink/internal/dev/testenv"
+	"chsink/source"
+)
+
+func TestADeletedCheckpointIsAReset(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1")
+	s.load(s.reading(), "a1")
+	i := s.join()
+	i.awaitEnds(2)
+
+	bucket, err := s.js.API.KeyValue(t.Context(), s.name)
+	testenv.Check(t, err)
+	testenv.Check(t, bucket.Delete(t.Context(), s.name+"."+s.name))
+	i.awaitLosses("reset to 2")
+	testenv.Await(t, "the reset to be stored", func() (bool, string) { return s.js.Checkpoint(s.name, s.name).Find(">").Reset == "", "" })
+
+	testenv.Check(t, s.js.API.DeleteKeyValue(t.Context(), s.name))
+	i.awaitLosses("reset to 2", "reset to 2")
+	s.produce("a2")
+	i.awaitValues("a2")
+	i.confirm()
+}
+
+func TestAFrozenOwnerIsReplacedAndFenced(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1", "a2", "a3")
+	thawed := make(chan struct{})
+	thaw := sync.OnceFunc(func() { close(thawed) })
+	defer thaw()
+	frozen := s.join(exactlyOnce, shortLived, withoutRoom, func(i *instance) { i.onAssigned = func() { <-thawed } })
+	frozen.awaitEnds(1)
+	stale := frozen.marks()
+	testenv.Check(t, frozen.Record(t.Context(), "first", stale))
+
+	heir := s.join(exactlyOnce, func(i *instance) { i.batchEnd = 3 })
+	heir.awaitValues("a3")
+	if a := heir.marks()[0].Assignment; a.Intent != "first" || a.Start != 1 {
+		t.Errorf("the heir was given %+v", a)
+	}
+
+	if err := frozen.Record(t.Context(), "second", stale); !errors.Is(err, source.ErrRevoked) {
+		t.Errorf("the former owner's Record gave %v", err)
+	}
+	if entry := s.js.Checkpoint(s.name, s.name).Find(">"); entry.Intent != "first" || entry.Owner != heir.id {
+		t.Errorf("the checkpoint has %+v", entry)
+	}
+}
+
+func TestSubjectsChangeOnceAllInstancesAgree(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1", "b2")
+	old := s.join()
+	old.awaitValues("a1", "b2")
+	old.confirm()
+
+	changed := s.join(s.reading("a", "b"))
+	changed.awaitProblem("give all the same subjects")
+	changed.awaitEnds()
+	old.stop()
+	s.produce("a3", "b4")
+	changed.awaitValues("a3", "b4")
+	changed.awaitLosses()
+	changed.awaitProblem("<nil>")
+}
+
+func TestAnOpenBatchIsClosedUnderItsOwnSubjects(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1", "b2")
+	old := s.join(exactlyOnce)
+	old.awaitValues("a1", "b2")
+	testenv.Check(t, old.Record(t.Context(), "open", old.marksAt(1)))
+	old.stop()
+
+	s.produce("a3", "b4")
+	i := s.join(exactlyOnce, s.reading("a", "b"), func(i *instance) { i.batchEnd = 3 })
+	i.awaitEnds(3)
+	a := i.marks()[0].Assignment
+	if a.Partition.Name != ">" || a.Intent != "open" || len(i.Pending()) == 0 {
+		t.Fatalf("got %+v of %+v, and pending %v", a, a.Partition, i.Pending())
+	}
+	i.expectReread(a.Partition, 1, 3, 0, "a1", "b2")
+	i.awaitValues()
+
+	i.confirm()
+	i.awaitValues("a3", "b4")
+	i.awaitLosses()
+}
+
+func TestAMergeThatWasRefusedCanBeUndone(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1")
+	s.load(s.reading("a"), "a1")
+	s.produce("b2", "b3")
+	s.load(s.reading("b"), "b2", "b3")
+
+	merged := s.join(refusingLoss)
+	merged.awaitLosses("reset to 2")
+	merged.stop()
+
+	s.produce("a4", "b5")
+	i := s.join(s.reading("a", "b"))
+	i.awaitValues("a4", "b5")
+	i.awaitLosses()
+}

@@ -10,6 +10,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"chsink/source/internal/pace"
 )
 
 // mostUnacknowledged bounds a durable consumer's messages that have been read and not confirmed.
@@ -27,6 +29,8 @@ type durable struct {
 	// earlier reads up to deliveredEnd, the position behind all that the consumer had delivered at the start.
 	earlier      *lookups
 	deliveredEnd int64
+	// streamEnd is a position that the stream has reached.
+	streamEnd int64
 }
 
 // durableName is part of the stored format: a later release must find the consumer by it.
@@ -71,7 +75,7 @@ func (s *share) openDurable(ctx context.Context, from stream, info streamInfo, t
 	}
 
 	c.receipts = s.receipts
-	return &durable{c, from.server, newLookups(from, info, p, t.bytes), int64(c.consumer.CachedInfo().Delivered.Stream) + 1}, nil
+	return &durable{cursor: c, server: from.server, earlier: newLookups(from, info, p, t.bytes), deliveredEnd: int64(c.consumer.CachedInfo().Delivered.Stream) + 1}, nil
 }
 
 // createDurable leaves the number of unacknowledged messages to the server, if that allows fewer.
@@ -96,7 +100,7 @@ func explainDurable(name, stream string, err error) error {
 
 func (d *durable) fetch(ctx context.Context, from, stop int64) (run, error) {
 	if from < d.deliveredEnd {
-		r, err := d.earlier.fetch(ctx, from, d.deliveredEnd)
+		r, err := d.fetchEarlier(ctx, from)
 		r.unread = int64(d.consumer.CachedInfo().NumPending) + d.lookupsLeft(r.end)
 		return r, err
 	}
@@ -107,6 +111,22 @@ func (d *durable) fetch(ctx context.Context, from, stop int64) (run, error) {
 		r.unread, err = d.unread(ctx, r.end)
 	}
 	return r, err
+}
+
+// fetchEarlier stays within the stream. After a cut the consumer may be beyond its end, and would deliver none of the next messages.
+func (d *durable) fetchEarlier(ctx context.Context, from int64) (run, error) {
+	if from >= d.streamEnd {
+		info, err := d.earlier.stream.info(ctx)
+		if err != nil {
+			return run{}, err
+		}
+		d.streamEnd = info.end()
+	}
+	if from >= d.streamEnd {
+		pace.Wait(ctx, retryPause)
+		return run{start: from, end: from}, nil
+	}
+	return d.earlier.fetch(ctx, from, min(d.deliveredEnd, d.streamEnd))
 }
 
 // showsLosses holds only if nobody else can have acknowledged a message: no other filter, and no consumer before this one.

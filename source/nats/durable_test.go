@@ -153,3 +153,35 @@ func TestAWorkQueueRefusesWhatWouldDeleteOrNeedItsMessages(t *testing.T) {
 		t.Errorf("the stream has %+v", state)
 	}
 }
+
+// A power loss can cut a stream and leave its consumer where it was. One that starts too late stands in for that.
+func TestAConsumerThatIsAheadOfItsStreamSkipsNothing(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{Retention: jetstream.InterestPolicy})
+	for _, config := range []jetstream.ConsumerConfig{
+		{Durable: "keeps-the-messages"},
+		{Durable: durableName(s.name, ">"), DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: 4},
+	} {
+		_, err := s.js.API.CreateConsumer(t.Context(), s.name, config)
+		testenv.Check(t, err)
+	}
+
+	s.produce("a1")
+	i := s.join()
+	i.awaitValues("a1")
+	i.awaitEnds(2)
+	s.produce("a2", "a3", "a4")
+	i.awaitValues("a1", "a2", "a3", "a4")
+}
+
+func TestSeekingForwardEmptiesAWorkQueue(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
+	s.produce("a1", "a2", "a3")
+	i := s.join(withoutRoom)
+	i.awaitLag(3)
+	_, err := i.Seek(t.Context(), []*source.Assignment{i.marks()[0].Assignment}, source.Target{Offset: new(int64(3))})
+	testenv.Check(t, err)
+
+	i.setRoom(true)
+	i.awaitValues("a3")
+	s.awaitStored(1)
+}

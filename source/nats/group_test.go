@@ -2,12 +2,15 @@ package nats
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
 	"chsink/internal/dev/testenv"
+	"chsink/internal/dev/testserver"
 	"chsink/source"
 )
 
@@ -111,4 +114,44 @@ func TestAMergeThatWasRefusedCanBeUndone(t *testing.T) {
 	i := s.join(s.reading("a", "b"))
 	i.awaitValues("a4", "b5")
 	i.awaitLosses()
+}
+
+func TestAnInstanceStaysAMemberWhileItFlushes(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1")
+	flushing, flushed := make(chan struct{}), make(chan struct{})
+	finish := sync.OnceFunc(func() { close(flushed) })
+	defer finish()
+	i := s.join(shortLived, func(i *instance) { i.onFlush = func() { close(flushing); <-flushed } })
+	i.awaitValues("a1")
+
+	go i.stop()
+	<-flushing
+	beat := s.js.Checkpoint(s.name, s.name).Members[0].Beat
+	testenv.Await(t, "two more signs of life", func() (bool, string) { return s.js.Checkpoint(s.name, s.name).Members[0].Beat >= beat+2, "" })
+	i.confirm()
+	finish()
+	i.stop()
+
+	if state := s.js.Checkpoint(s.name, s.name); len(state.Members) > 0 || state.Entries[0].Owner != "" || state.Entries[0].Position != 2 {
+		t.Errorf("the checkpoint has the members %v and %+v", state.Members, state.Entries[0])
+	}
+}
+
+// A server that takes no request stands in for one that is cut off from its cluster: both still answer pings.
+func TestAServerWithoutAnswersIsGivenUp(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	stranded := testenv.OwnNATS(t, testserver.NATSOptions{
+		Version: *serverVersion, Config: `authorization { users: [{user: u, password: p, permissions: {publish: {deny: ">"}}}] }` + "\nno_auth_user: u",
+	})
+	i := s.open(func(i *instance) { i.config.Brokers = []string{stranded.Address} })
+	conn, err := i.server.connect(t.Context())
+	testenv.Check(t, err)
+	conn.failingSince.Store(new(time.Now().Add(-longestFailure))) // to spare that wait
+
+	i.server.cfg.Brokers = append(i.server.cfg.Brokers, s.js.Nodes[0].Address)
+	testenv.Await(t, "the other server's answer", func() (bool, string) {
+		_, err := i.Check(t.Context(), s.name)
+		return err == nil, fmt.Sprint(err)
+	})
 }

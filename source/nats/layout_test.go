@@ -78,10 +78,12 @@ func applyStep(t *testing.T, state *checkpoint.State, info streamInfo, words []s
 
 func TestRetiredFiltersAreBounded(t *testing.T) {
 	state := &checkpoint.State{}
-	for i := range mostRetired + 5 {
-		applyStep(t, state, infoOf(3, 100), []string{fmt.Sprintf("f%d@3→10", i)})
+	for i := range mostRetired {
+		state.Retired = append(state.Retired, checkpoint.Retired{Partition: fmt.Sprint("f", i)})
 	}
-	if latest := fmt.Sprint("f", mostRetired+3); len(state.Retired) != mostRetired || state.Retired[0].Partition != latest {
+	applyStep(t, state, infoOf(3, 100), []string{"a@3→10"})
+	applyStep(t, state, infoOf(3, 100), []string{"b@3"})
+	if len(state.Retired) != mostRetired || state.Retired[0].Partition != "a" {
 		t.Errorf("%d filters are remembered, beginning with %v", len(state.Retired), state.Retired[0])
 	}
 }

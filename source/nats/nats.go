@@ -76,6 +76,10 @@ func open(cfg source.Config) (source.Source, error) {
 		own = &options{Bucket: defaultBucket}
 	}
 
+	if len(cfg.Brokers) == 0 {
+		return nil, errors.New("a source of type nats needs brokers")
+	}
+
 	host, _ := os.Hostname() // only for people who list the members
 	c := &consumer{
 		cfg: cfg, id: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), rand.Text()[:8]), bucket: own.Bucket, server: newServer(cfg, own),

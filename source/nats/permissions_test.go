@@ -2,6 +2,7 @@ package nats
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 
 	"chsink/internal/dev/testenv"
 	"chsink/internal/dev/testserver"
+	"chsink/source"
 )
 
 // leastPermissions are the subjects that a user must be able to publish to, if the bucket exists.
@@ -27,6 +29,11 @@ func leastPermissions(retention jetstream.RetentionPolicy) []string {
 	return append(shared, "$JS.ACK.>")
 }
 
+func userLine(name string, allowed []string) string {
+	line := `{user: NAME, password: secret, permissions: {subscribe: "_INBOX.>", publish: ["` + strings.Join(allowed, `", "`) + "\"]}}\n"
+	return regexp.MustCompile(`NAME\b`).ReplaceAllString(line, name)
+}
+
 func TestTheLeastPermissionsSufficeAndAMissingOneIsNamed(t *testing.T) {
 	t.Parallel()
 	type user struct {
@@ -41,10 +48,12 @@ func TestTheLeastPermissionsSufficeAndAMissingOneIsNamed(t *testing.T) {
 	}
 
 	config := "{user: admin, password: secret}\n"
+	config += userLine("founder", append(leastPermissions(jetstream.LimitsPolicy),
+		"$JS.API.INFO", "$JS.API.STREAM.CREATE.KV_NAME", // for the bucket
+		"$JS.API.STREAM.NAMES", "NAME.dead")) // for dead letters
 	for at, u := range users {
 		allowed := slices.DeleteFunc(leastPermissions(u.retention), func(permission string) bool { return permission == u.lacks })
-		line := `{user: NAME, password: secret, permissions: {subscribe: "_INBOX.>", publish: ["` + strings.Join(allowed, `", "`) + "\"]}}\n"
-		config += strings.ReplaceAll(line, "NAME", fmt.Sprint("u", at))
+		config += userLine(fmt.Sprint("u", at), allowed)
 	}
 	server := testenv.OwnNATS(t, testserver.NATSOptions{Version: *serverVersion, Config: "authorization { users: [\n" + config + "] }"})
 	js := testenv.NewJetStream(t, server, nats.UserInfo("admin", "secret"))
@@ -63,6 +72,13 @@ func TestTheLeastPermissionsSufficeAndAMissingOneIsNamed(t *testing.T) {
 		scenes = append(scenes, s)
 		instances = append(instances, s.join(as(s.name)))
 	}
+
+	fresh := sceneOn(t, js, "founder", jetstream.StreamConfig{})
+	founder := fresh.join(as("founder"), fresh.reading("a"))
+	fresh.produce("a1")
+	letter := founder.awaitValues("a1")[0]
+	testenv.Check(t, founder.CheckPublish(t.Context(), "founder.dead"))
+	testenv.Check(t, founder.Publish(t.Context(), "founder.dead", &source.Message{Partition: letter.Partition}))
 
 	for at, u := range users {
 		s, i := scenes[at], instances[at]

@@ -143,3 +143,23 @@ func TestARereadOutlivesItsConsumer(t *testing.T) {
 		t.Errorf("got %d messages and %v", read, err)
 	}
 }
+
+func TestAFeedIsReplacedInTheMiddleOfARun(t *testing.T) {
+	t.Parallel()
+	for _, retention := range []jetstream.RetentionPolicy{jetstream.LimitsPolicy, jetstream.WorkQueuePolicy} {
+		t.Run(retention.String(), func(t *testing.T) {
+			s := newScene(t, jetstream.StreamConfig{Retention: retention})
+			s.produce("a1", "a2", "a3")
+			i := s.join(func(i *instance) { i.fillsUp, i.config.Topics[0].ChunkMessages = true, 1 })
+			i.awaitValues("a1")
+			testenv.Check(t, s.js.API.DeleteConsumer(t.Context(), s.name, s.awaitConsumer().Name))
+			s.awaitConsumer()
+
+			s.produce("a4")
+			i.setRoom(true)
+			i.awaitValues("a1", "a2", "a3", "a4")
+			i.awaitLag(4)
+			i.awaitLosses()
+		})
+	}
+}

@@ -87,11 +87,11 @@ type instance struct {
 	t    *testing.T
 	stop func()
 
-	// These are set before the source is opened. onAssigned may block.
-	config      source.Config
-	refusesLoss bool
-	batchEnd    source.Position
-	onAssigned  func()
+	// These are set before the source is opened. The hooks may block.
+	config              source.Config
+	refusesLoss         bool
+	batchEnd            source.Position
+	onAssigned, onFlush func()
 
 	// guard is for the rest.
 	guard    sync.Mutex
@@ -99,8 +99,9 @@ type instance struct {
 	messages []source.Message
 	losses   []string
 	problem  string
-	isFull   bool
-	changed  chan struct{}
+	// fillsUp says that there is no room after the next chunk.
+	isFull, fillsUp bool
+	changed         chan struct{}
 }
 
 func (s *scene) reading(filters ...string) func(*instance) {
@@ -120,7 +121,7 @@ func exactlyOnce(i *instance) { i.config.Topics[0].ExactlyOnce = true }
 func shortLived(i *instance) { i.config.SessionTimeout = time.Second }
 
 func (s *scene) open(changes ...func(*instance)) *instance {
-	i := &instance{t: s.t, ends: map[*source.Assignment]source.Position{}, changed: make(chan struct{}), onAssigned: func() {}}
+	i := &instance{t: s.t, ends: map[*source.Assignment]source.Position{}, changed: make(chan struct{}), onAssigned: func() {}, onFlush: func() {}}
 	i.config = source.Config{
 		Brokers: []string{s.js.Nodes[0].Address}, Group: s.name, Topics: []source.Topic{{Name: s.name}}, Options: &options{Bucket: s.name},
 		SessionTimeout: time.Minute, Logger: slog.New(slog.DiscardHandler),
@@ -192,9 +193,12 @@ func (i *instance) Deliver(c *source.Chunk) {
 	}
 	i.ends[c.Assignment] = c.End
 	i.messages = append(i.messages, c.Messages...)
+	if i.fillsUp {
+		i.isFull, i.fillsUp = true, false
+	}
 }
 
-func (*instance) Flush(context.Context, []*source.Assignment) {}
+func (i *instance) Flush(context.Context, []*source.Assignment) { i.onFlush() }
 
 func (i *instance) Revoked(assignments []*source.Assignment) {
 	i.guard.Lock()

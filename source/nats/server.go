@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -24,7 +25,9 @@ const (
 	requestTimeout = 3 * time.Second
 	// A server that leaves two pings unanswered is given up for another.
 	pingEvery, mostPingsOut = 2 * time.Second, 2
-	retryPause              = 500 * time.Millisecond
+	// So is one that answers pings, and for this long no request. It may be cut off from its cluster.
+	longestFailure = 8 * time.Second
+	retryPause     = 500 * time.Millisecond
 )
 
 var errClosed = errors.New("the source is closed")
@@ -45,12 +48,15 @@ type server struct {
 
 // connection is one that was open when it was handed out.
 type connection struct {
-	core *nats.Conn
-	js   jetstream.JetStream
+	core    *nats.Conn
+	js      jetstream.JetStream
+	address string
 	// discovered has the other nodes that the server named at the start. The library forgets them when it closes.
 	discovered []string
 	// closed is closed with the connection. The channels of its subscriptions are not.
 	closed <-chan struct{}
+	// failingSince is nil if the last request was answered.
+	failingSince atomic.Pointer[time.Time]
 }
 
 func newServer(cfg source.Config, own *options) *server { return &server{cfg: cfg, options: own} }
@@ -74,7 +80,7 @@ func (s *server) latest() *connection {
 	return s.current
 }
 
-// redial tries the configured servers in any order, and then those that the last one has told of.
+// redial tries the configured servers in any order, then those that the last one has told of, and that one last.
 func (s *server) redial() error {
 	last := s.latest()
 	if last != nil && last.core.IsConnected() {
@@ -83,7 +89,8 @@ func (s *server) redial() error {
 	addresses := slices.Clone(s.cfg.Brokers)
 	rand.Shuffle(len(addresses), func(i, j int) { addresses[i], addresses[j] = addresses[j], addresses[i] })
 	if last != nil {
-		addresses = append(addresses, last.discovered...)
+		addresses = slices.DeleteFunc(append(addresses, last.discovered...), func(address string) bool { return address == last.address })
+		addresses = append(addresses, last.address)
 	}
 
 	settings, err := s.settings()
@@ -96,11 +103,13 @@ func (s *server) redial() error {
 		onClose := sync.OnceFunc(func() { close(closed) })
 		core, err := nats.Connect(address, append(settings, nats.ClosedHandler(func(*nats.Conn) { onClose() }))...)
 		if err == nil {
-			return s.adopt(core, closed)
+			return s.adopt(&connection{core: core, address: address, discovered: core.DiscoveredServers(), closed: closed})
 		}
-		failures = append(failures, fmt.Errorf("connecting to %s: %w", address, explainRefusal(err)))
+		if slices.Contains(s.cfg.Brokers, address) {
+			failures = append(failures, fmt.Errorf("connecting to %s: %w", address, explainRefusal(err)))
+		}
 	}
-	return errors.Join(failures[:len(s.cfg.Brokers)]...)
+	return errors.Join(failures...)
 }
 
 // explainRefusal adds the remedy to the error of a login.
@@ -117,18 +126,18 @@ func explainRefusal(err error) error {
 	return err
 }
 
-func (s *server) adopt(core *nats.Conn, closed <-chan struct{}) error {
-	js, err := jetstream.New(core)
+func (s *server) adopt(conn *connection) (err error) {
+	conn.js, err = jetstream.New(conn.core)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if err == nil && s.closed {
 		err = errClosed
 	}
 	if err != nil {
-		core.Close()
+		conn.core.Close()
 		return err
 	}
-	s.current = &connection{core, js, core.DiscoveredServers(), closed}
+	s.current = conn
 	return nil
 }
 
@@ -195,13 +204,32 @@ func ask[Answer any](ctx context.Context, s *server, request func(context.Contex
 	defer cancel()
 
 	answer, err = request(limited, conn)
-	switch {
-	case ctx.Err() != nil || !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, nats.ErrNoResponders):
+	if ctx.Err() != nil {
 		return answer, err
-	case errors.Is(err, nats.ErrNoResponders):
-		return answer, fmt.Errorf("%w; see that the server and the user's account have JetStream", err)
 	}
-	return answer, conn.silence(requestTimeout)
+
+	const clusterUnavailable = 10008
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		err = fmt.Errorf("%w; see that the server and the user's account have JetStream", err)
+	case errors.Is(err, context.DeadlineExceeded):
+		err = conn.silence(requestTimeout)
+	case !isRefusedWith(err, clusterUnavailable):
+		conn.failingSince.Store(nil)
+		return answer, err
+	}
+	conn.noteFailure()
+	return answer, err
+}
+
+// noteFailure closes a connection on which all requests have failed for too long.
+func (c *connection) noteFailure() {
+	since := c.failingSince.Load()
+	if since == nil {
+		c.failingSince.Store(new(time.Now()))
+	} else if time.Since(*since) > longestFailure {
+		c.core.Close()
+	}
 }
 
 // silence is the error of a wait in vain. A server drops a request that the user may not make, and says so only in passing.

@@ -108,7 +108,7 @@ func FuzzLandmark(f *testing.F) {
 }
 
 func TestStoredNamesStayAsTheyAre(t *testing.T) {
-	opened, err := open(source.Config{Group: "sink.eu/1", Topics: []source.Topic{{Name: "ORDERS", Tags: []string{"b.>", "a.*"}}}})
+	opened, err := open(source.Config{Brokers: []string{"localhost:4222"}, Group: "sink.eu/1", Topics: []source.Topic{{Name: "ORDERS", Tags: []string{"b.>", "a.*"}}}})
 	if err != nil {
 		t.Fatal(err)
 	}

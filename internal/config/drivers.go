@@ -101,7 +101,7 @@ func (d drivers) types() (types []string) {
 	return types
 }
 
-// typesThatAre names the drivers whose sources are known to implement an optional interface, as "a or b".
+// typesThatAre names the drivers whose sources are known to implement an optional interface, as "a, b or c".
 func typesThatAre[Capability any](d drivers) string {
 	var types []string
 	for _, driver := range d.all {
@@ -109,7 +109,12 @@ func typesThatAre[Capability any](d drivers) string {
 			types = append(types, driver.Type)
 		}
 	}
-	return strings.Join(types, " or ")
+
+	last := len(types) - 1
+	if last < 1 {
+		return strings.Join(types, "")
+	}
+	return strings.Join(types[:last], ", ") + " or " + types[last]
 }
 
 // exampleSource is an entry of sources, for the remedy of a mistake.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"chsink/source"
-	"chsink/source/rocketmq"
+	"chsink/source/tubemq"
 )
 
 // withKeys is a configuration whose source's keys are on line 1, and its mapping's on line 3.
@@ -119,9 +119,9 @@ func TestMistakesInDriversKeysHaveTheirLine(t *testing.T) {
 		withKeys("mode: 1", ""):                             "f:1: sources.main.mode: applies only to a source of type rocketmq or streams; remove it",
 		withKeys("offset_dir: d", ""):                       "f:1: sources.main.offset_dir: applies only to RocketMQ with mode: broadcasting; remove it",
 		withKeys("rack: a, rack: b", ""):                    "f:1: sources.main.rack: is already set on line 1; remove one",
-		withKeys("", "subjects: [x]"):                       "f:3: mappings[0].subjects: applies only to a source of type streams; remove it",
+		withKeys("", "subjects: [x]"):                       "f:3: mappings[0].subjects: applies only to a source of type nats or streams; remove it",
 		withKeys("type: tubemq", "topic_pattern: a"):        "f:3: mappings[0].topic_pattern: applies only to a source of type kafka or streams; remove it",
-		withKeys("type: streams", "delivery: exactly_once"): "f:3: mappings[0].delivery: exactly_once needs a source of type kafka, which can store an intent with an offset; use at_least_once",
+		withKeys("type: streams", "delivery: exactly_once"): "f:3: mappings[0].delivery: exactly_once needs a source of type kafka, rocketmq or nats, which can store an intent with an offset; use at_least_once",
 
 		withKeys("username: u, sasl: {mechanism: plain}", ""):       "f:1: sources.main.password: is required with a username; or set password_file",
 		withKeys(login+"sasl: {mechanism: plain, scopes: [a]}", ""): "f:1: sources.main.sasl.scopes: applies only to mechanism: oauthbearer; remove it",
@@ -164,7 +164,7 @@ func TestDriverWithoutDeclaredKeysIsSparedContradictions(t *testing.T) {
 
 func TestCapabilitiesWithoutAnAbleDriver(t *testing.T) {
 	text := withKeys("", "topic_pattern: a, delivery: exactly_once")
-	_, err := parse(text, []source.Driver{rocketmq.Driver()})
+	_, err := parse(text, []source.Driver{tubemq.Driver()})
 	if got := fmt.Sprint(err); !strings.Contains(got, "cannot list its topics") || !strings.Contains(got, "cannot deliver exactly once") {
 		t.Errorf("got %v", err)
 	}
@@ -194,6 +194,8 @@ type keyCase struct {
 	source, mapping map[string]string
 	config          source.Config
 	topic           source.Topic
+	// options has the texts of fields that only the driver's own options have, by their names.
+	options map[string]string
 }
 
 func keyCases() []keyCase {
@@ -225,6 +227,15 @@ func keyCases() []keyCase {
 			config: source.Config{OffsetDir: "/conf/offsets"}, topic: source.Topic{Tags: []string{"a", "b"}},
 		},
 		{driver: "rocketmq", mapping: keys{"sql92": "a > 1"}, topic: source.Topic{SQL92: "a > 1"}},
+		{driver: "rocketmq", source: keys{"intent_topic": "i"}, options: keys{"IntentTopic": "i"}},
+		{
+			driver: "nats",
+			source: keys{"bucket": "b", "token": "t"}, mapping: keys{"subjects": "a.>,b"},
+			options: keys{"Bucket": "b", "Token": "t"}, topic: source.Topic{Tags: []string{"a.>", "b"}},
+		},
+		{driver: "nats", source: keys{"token_file": "f"}, options: keys{"Bucket": "chsink", "TokenFile": "/conf/f"}},
+		{driver: "nats", source: keys{"credentials_file": "f"}, options: keys{"CredentialsFile": "/conf/f"}},
+		{driver: "nats", source: keys{"nkey_file": "f"}, options: keys{"NKeyFile": "/conf/f"}},
 		{
 			driver: "tubemq",
 			source: keys{"source_count": "3", "node_id": "2"}, mapping: keys{"tags": "a"},
@@ -250,18 +261,32 @@ func flow(keys map[string]string) (text string) {
 }
 
 func (c keyCase) text(sourceKeys map[string]string) string {
-	return withKeys("username: u, password: p, type: "+c.driver+", "+flow(sourceKeys), flow(c.mapping))
+	login := "username: u, password: p, "
+	if c.options != nil {
+		login = "" // the keys may be another way to log in
+	}
+	return withKeys(login+"type: "+c.driver+", "+flow(sourceKeys), flow(c.mapping))
 }
 
-// expect loads the text with the real drivers, and with a wrapper that declares no keys.
+// expect loads the text with the real drivers, and with a wrapper that declares no keys if that has these.
 func (c keyCase) expect(t *testing.T, text string) {
 	t.Helper()
-	for _, drivers := range [][]source.Driver{builtIn(), {{Type: c.driver}}} {
+	sets := [][]source.Driver{builtIn()}
+	if c.options == nil {
+		sets = append(sets, []source.Driver{{Type: c.driver}})
+	}
+
+	for _, drivers := range sets {
 		loaded := mustParse(t, text, drivers)
 		got, topic := loaded.Sources["main"].Connection(), loaded.Mappings[0].TopicOf("t")
 		own := source.Config{SASL: got.SASL, InstanceID: got.InstanceID, Rack: got.Rack, OffsetDir: got.OffsetDir, NodeCount: got.NodeCount, NodeID: got.NodeID}
 		if !reflect.DeepEqual(own, c.config) || !slices.Equal(topic.Tags, c.topic.Tags) || topic.SQL92 != c.topic.SQL92 {
 			t.Errorf("%s\nwith %d drivers: got %+v and %+v", text, len(drivers), own, topic)
+		}
+		for name, want := range c.options {
+			if value := reflect.ValueOf(got.Options).Elem().FieldByName(name).String(); value != want {
+				t.Errorf("%s\n%s is %q, want %q", text, name, value, want)
+			}
 		}
 	}
 }

@@ -126,6 +126,8 @@ func (c *cursor) await(ctx context.Context, timer *time.Timer) (*nats.Msg, error
 		return m, nil
 	case <-timer.C:
 		return nil, nil
+	case <-c.conn.closed:
+		return nil, nats.ErrConnectionClosed
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}

@@ -1,6 +1,7 @@
 package nats
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 	"slices"
@@ -63,7 +64,7 @@ func headersOf(header nats.Header) (headers []source.Header) {
 
 // before takes the part up to a position off the run's front.
 func (r *run) before(position int64) run {
-	count, _ := slices.BinarySearchFunc(r.messages, position, func(m source.Message, position int64) int { return int(m.Offset - position) })
+	count, _ := slices.BinarySearchFunc(r.messages, position, func(m source.Message, position int64) int { return cmp.Compare(m.Offset, position) })
 	front := run{start: r.start, end: min(max(position, r.start), r.end), messages: r.messages[:count:count]}
 	r.start = front.end
 	r.messages = r.messages[count:]

@@ -41,14 +41,21 @@ type instance struct {
 	problem error
 	// stopsOnLoss has it refuse a loss, and then be full.
 	stopsOnLoss, full bool
+	// cannotWrite has its flushes confirm nothing. flushes counts them.
+	cannotWrite bool
+	flushes     int
 }
 
 // openOn opens a source with two pull slots, and a heartbeat three times a second.
-func openOn(t *testing.T, cluster *rocketdouble.Cluster, start source.Start) *instance {
-	s, err := Driver().Open(source.Config{
+func openOn(t *testing.T, cluster *rocketdouble.Cluster, start source.Start, changes ...func(*source.Config)) *instance {
+	cfg := source.Config{
 		Brokers: []string{cluster.Address}, Group: "g", SessionTimeout: time.Second, Logger: slog.New(slog.DiscardHandler),
 		Topics: []source.Topic{{Name: doubleTopic, Start: start, MaxMessageBytes: 1 << 20}},
-	})
+	}
+	for _, change := range changes {
+		change(&cfg)
+	}
+	s, err := Driver().Open(cfg)
 	testenv.Check(t, err)
 	t.Cleanup(s.Close)
 	return &instance{Source: s, t: t, cluster: cluster, ends: map[*source.Assignment]source.Position{}}
@@ -106,6 +113,14 @@ func (i *instance) Deliver(c *source.Chunk) {
 }
 
 func (i *instance) Flush(ctx context.Context, assignments []*source.Assignment) {
+	i.mu.Lock()
+	i.flushes++
+	cannotWrite := i.cannotWrite
+	i.mu.Unlock()
+	if cannotWrite {
+		return
+	}
+
 	marks := slices.DeleteFunc(i.marks(), func(m source.Mark) bool { return !slices.Contains(assignments, m.Assignment) })
 	_ = i.Confirm(ctx, marks) // like the pipeline, it gives up on a broker that is away
 }

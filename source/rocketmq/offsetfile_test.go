@@ -23,6 +23,48 @@ const offsetFileV1 = `{
 }
 `
 
+const offsetFileV2 = `{
+ "version": 2,
+ "offsets": [
+  {
+   "topic": "orders",
+   "brokerName": "broker-a",
+   "queueId": 3,
+   "offset": 9007199254740993,
+   "intent": "of a batch"
+  }
+ ]
+}
+`
+
+func TestOffsetFileHasVersion2OnlyWhileItHasAnIntent(t *testing.T) {
+	const offset = 9007199254740993
+	dir, key := t.TempDir(), queueKey{"orders", "broker-a", 3}
+	path := filepath.Join(dir, "g.json")
+	expect := func(want string) {
+		t.Helper()
+		if text, _ := os.ReadFile(path); string(text) != want {
+			t.Fatalf("got %s, want %s", text, want)
+		}
+	}
+	testenv.Check(t, os.WriteFile(path, []byte(offsetFileV1), 0o600))
+	f, err := openOffsetFile(dir, "g")
+	testenv.Check(t, err)
+	testenv.Check(t, f.record("of a batch", map[queueKey]int64{key: offset}))
+	expect(offsetFileV2)
+	f.close()
+
+	f, err = openOffsetFile(dir, "g")
+	testenv.Check(t, err)
+	defer f.close()
+	testenv.Check(t, f.store(t.Context(), map[queueKey]int64{key: offset}))
+	if intent := f.intentAt(key, offset); intent != "of a batch" {
+		t.Errorf("got the intent %q", intent)
+	}
+	testenv.Check(t, f.store(t.Context(), map[queueKey]int64{key: offset + 1}))
+	expect(strings.Replace(offsetFileV1, "993", "994", 1))
+}
+
 func TestOffsetFile(t *testing.T) {
 	dir, key := t.TempDir(), queueKey{"orders", "broker-a", 3}
 	path := filepath.Join(dir, "g.json")

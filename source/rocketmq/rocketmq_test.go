@@ -20,13 +20,19 @@ var servers testenv.Servers
 func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
 
 func TestSuiteOnRocketMQ(t *testing.T) {
+	t.Run("at_least_once", func(t *testing.T) { sourcetest.Run(t, suiteBroker(t)) })
+	t.Run("exactly_once", func(t *testing.T) {
+		broker := suiteBroker(t)
+		broker.ExactlyOnce = true
+		sourcetest.Run(t, broker)
+	})
+}
+
+func suiteBroker(t *testing.T) sourcetest.Broker {
 	broker := servers.RocketMQ(t)
-	sourcetest.Run(t, sourcetest.Broker{
+	return sourcetest.Broker{
 		Open: func(t *testing.T, cfg source.Config) source.Source {
 			cfg.Brokers = []string{broker.NameServer}
-			for i := range cfg.Topics {
-				cfg.Topics[i].ExactlyOnce = true
-			}
 			s, err := Driver().Open(cfg)
 			testenv.Check(t, err)
 			return s
@@ -48,8 +54,10 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 			offsets := &brokerOffsets{cluster: c, group: topic}
 			testenv.Check(t, offsets.store(t.Context(), map[queueKey]int64{r.queues(topic)[0]: 1000}))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true},
-	})
+		Expect: sourcetest.Capabilities{
+			Rereader: true, Recorder: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true, Advisor: true, ChunkSizer: true,
+		},
+	}
 }
 
 func TestSharesAreThoseOfTheJavaClient(t *testing.T) {

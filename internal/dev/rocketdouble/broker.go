@@ -1,9 +1,13 @@
 package rocketdouble
 
 import (
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
+
+	"chsink/internal/remoting"
 )
 
 // Broker is one master or slave. Its methods are what a test does to it, or asks of it.
@@ -28,11 +32,16 @@ type Broker struct {
 	hangsAt int
 	// codes replace OK in the replies to some requests.
 	codes map[int]int
+	// resets has the offsets that an operator has chosen, until a pull is told of them.
+	resets map[int]int64
+	// settings are lines like those of broker.properties.
+	settings string
+	intents  intentTopic
 }
 
 func (c *Cluster) newBroker(name string, id int, logs []log) *Broker {
 	const readWrite = 6
-	b := &Broker{cluster: c, name: name, id: id, perm: readWrite, logs: logs, offsets: map[int]int64{}, locks: map[int]string{}, codes: map[int]int{}}
+	b := &Broker{cluster: c, name: name, id: id, perm: readWrite, logs: logs, offsets: map[int]int64{}, locks: map[int]string{}, codes: map[int]int{}, resets: map[int]int64{}}
 	b.address = c.listen(&b.group, b.answer)
 	return b
 }
@@ -52,6 +61,8 @@ func (b *Broker) Slave() *Broker {
 		}
 		slave.offsets = maps.Clone(b.offsets)
 		slave.topic = b.topic
+		slave.intents = b.intents
+		slave.intents.messages = slices.Clone(b.intents.messages)
 		b.cluster.brokers = append(b.cluster.brokers, slave)
 	})
 	return slave
@@ -79,7 +90,7 @@ func (b *Broker) Produce(queue int, bodies ...string) (first time.Time) {
 
 func (b *Broker) store(queue int, body string) {
 	b.cluster.clock += time.Second.Milliseconds()
-	b.logs[queue].messages = append(b.logs[queue].messages, message{b.cluster.clock, body})
+	b.logs[queue].messages = append(b.logs[queue].messages, message{stored: b.cluster.clock, body: body})
 }
 
 // Bodies lists the messages of all queues.
@@ -119,6 +130,51 @@ func (b *Broker) SetOffset(queue int, offset int64) { b.change(func() { b.offset
 
 // ForgetOffsets drops all of the group's.
 func (b *Broker) ForgetOffsets() { b.change(func() { clear(b.offsets) }) }
+
+// ResetOffset does what mqadmin resetOffsetByTime does. 5.x tells the group's next pull. 4.x tells
+// the members, and only if there are none is the offset stored.
+func (b *Broker) ResetOffset(topic string, queue int, offset int64) {
+	b.change(func() {
+		switch {
+		case !b.cluster.options.Old:
+			b.resets[queue] = offset
+			b.offsets[queue] = offset
+		case len(b.group.members) == 0:
+			b.offsets[queue] = offset
+		default:
+			body := fmt.Appendf(nil, `{"offsetTable":{{"brokerName":%q,"queueId":%d,"topic":%q}:%d}}`, b.name, queue, topic, offset)
+			b.group.tell(remoting.Command{Code: noticeReset, Body: body})
+		}
+	})
+}
+
+// CutQueue drops all but a queue's first n messages.
+func (b *Broker) CutQueue(queue, n int) {
+	b.change(func() { b.logs[queue].messages = b.logs[queue].messages[:n] })
+}
+
+// Expire deletes all messages, and the intents among them.
+func (b *Broker) Expire() {
+	b.change(func() {
+		for queue := range b.logs {
+			b.logs[queue].expire()
+		}
+		b.intents.expire()
+	})
+}
+
+// RecreateTopic deletes the topic with the group's offsets, and makes it anew.
+func (b *Broker) RecreateTopic() {
+	b.change(func() {
+		clear(b.logs)
+		clear(b.offsets)
+	})
+}
+
+// SetSettings sets those that the broker tells, each like name=value.
+func (b *Broker) SetSettings(lines ...string) {
+	b.change(func() { b.settings = strings.Join(lines, "\n") })
+}
 
 // SetListed puts the broker into the route, or takes it out.
 func (b *Broker) SetListed(listed bool) { b.change(func() { b.unlisted = !listed }) }

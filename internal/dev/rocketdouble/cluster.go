@@ -1,6 +1,7 @@
 // Package rocketdouble imitates RocketMQ's name server, brokers and proxy in the test's own
 // process, for faults that take too long on real servers. It has one topic and one group,
-// whatever their names, and no filters. Its answers follow the sources of 4.9.3 and 5.3.3.
+// whatever their names, and no filters. Only a topic whose name ends in "intents" is another.
+// Its answers follow the sources of 4.9.3 and 5.3.3.
 package rocketdouble
 
 import (
@@ -127,7 +128,7 @@ func (c *Cluster) answer(p *peer, request remoting.Command) remoting.Command {
 	c.mu.Lock()
 	if request.Code == requestRoute {
 		defer c.mu.Unlock()
-		return c.route()
+		return c.route(request.Fields["topic"])
 	}
 	if reply, handled := c.group.answer(p, request); handled {
 		c.mu.Unlock()
@@ -147,7 +148,7 @@ func (c *Cluster) answer(p *peer, request remoting.Command) remoting.Command {
 	return brokers[at].answer(p, request)
 }
 
-func (c *Cluster) route() remoting.Command {
+func (c *Cluster) route(topic string) remoting.Command {
 	keyFormat := `"%d":%q`
 	if c.options.Old {
 		keyFormat = `%d:%q`
@@ -156,11 +157,15 @@ func (c *Cluster) route() remoting.Command {
 	var queues, brokers []string
 	addresses := map[string][]string{}
 	for _, b := range c.brokers {
-		if b.unlisted {
+		perm, count := b.perm, len(b.logs)-b.hidden
+		if isIntentTopic(topic) {
+			perm, count = b.intents.perm, 1
+		}
+		if b.unlisted || isIntentTopic(topic) && perm == 0 {
 			continue
 		}
 		if addresses[b.name] == nil {
-			queues = append(queues, fmt.Sprintf(`{"brokerName":%q,"perm":%d,"readQueueNums":%d,"writeQueueNums":%[3]d}`, b.name, b.perm, len(b.logs)-b.hidden))
+			queues = append(queues, fmt.Sprintf(`{"brokerName":%q,"perm":%d,"readQueueNums":%d,"writeQueueNums":%[3]d}`, b.name, perm, count))
 		}
 		address := b.address
 		if c.options.Proxy {

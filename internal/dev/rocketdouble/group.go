@@ -58,8 +58,10 @@ func (g *group) leave(p *peer) {
 	}
 }
 
-func (g *group) notify() {
+func (g *group) notify() { g.tell(remoting.Command{Code: noticeMembers}) }
+
+func (g *group) tell(notice remoting.Command) {
 	for p := range g.members {
-		go p.send(remoting.Frame{Command: remoting.Command{Code: noticeMembers}})
+		go p.send(remoting.Frame{Command: notice})
 	}
 }

@@ -14,9 +14,14 @@ type log struct {
 type message struct {
 	stored int64
 	body   string
+	// properties are kept only in the log of intents.
+	properties string
 }
 
 func (l *log) end() int64 { return l.first + int64(len(l.messages)) }
+
+// expire deletes all messages.
+func (l *log) expire() { *l = log{first: l.end()} }
 
 // appendRecord encodes a message as a pull's reply has it.
 func (l *log) appendRecord(out []byte, offset int64) []byte {
@@ -30,7 +35,8 @@ func (l *log) appendRecord(out []byte, offset int64) []byte {
 	out = be.AppendUint64(append(out, make([]byte, hostBytes)...), uint64(m.stored))
 	out = append(out, make([]byte, hostBytes+4+8)...)
 	out = append(be.AppendUint32(out, uint32(len(m.body))), m.body...)
-	out = append(out, 1, 't', 0, 0) // the topic, and no properties
+	out = append(out, 1, 't') // the topic
+	out = append(be.AppendUint16(out, uint16(len(m.properties))), m.properties...)
 
 	be.PutUint32(out[start:], uint32(len(out)-start))
 	return out

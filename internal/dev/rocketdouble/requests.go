@@ -16,6 +16,8 @@ const (
 	requestPull        = 11
 	requestReadOffset  = 14
 	requestStoreOffset = 15
+	requestCreateTopic = 17
+	requestSettings    = 26
 	requestMaxOffset   = 30
 	requestMinOffset   = 31
 	requestHeartbeat   = 34
@@ -26,6 +28,7 @@ const (
 	requestUnlock      = 42
 	requestAllOffsets  = 43
 	requestRoute       = 105
+	noticeReset        = 220
 
 	unsupported = 3
 )
@@ -70,6 +73,9 @@ func (b *Broker) answerNow(p *peer, request remoting.Command) remoting.Command {
 	if reply, handled := b.group.answer(p, request); handled {
 		return reply
 	}
+	if isIntentTopic(request.Fields["topic"]) {
+		return b.answerAboutIntents(p, request)
+	}
 	if group := request.Fields["consumerGroup"]; group != "" && request.Code != requestPull {
 		b.topic = request.Fields["topic"] + "@" + group
 	}
@@ -81,7 +87,11 @@ func (b *Broker) answerNow(p *peer, request remoting.Command) remoting.Command {
 		b.store(queue, string(request.Body))
 		return remoting.Command{Code: code}
 	case requestPull:
-		return b.pull(l, request)
+		if offset, isReset := b.resets[queue]; isReset && request.Fields["consumerGroup"] != "TOOLS_CONSUMER" {
+			delete(b.resets, queue)
+			return remoting.Command{Code: remoting.OffsetMoved, Remark: "OFFSET_RESET", Fields: l.pullFields(offset)}
+		}
+		return b.pull(l, request, "")
 	case requestReadOffset:
 		offset, found := b.offsets[queue]
 		if !found && (!b.cluster.options.Old || l.first > 0) {
@@ -89,8 +99,12 @@ func (b *Broker) answerNow(p *peer, request remoting.Command) remoting.Command {
 		}
 		return offsetReply(offset)
 	case requestStoreOffset:
-		b.offsets[queue], _ = request.Int("commitOffset")
+		if _, isReset := b.resets[queue]; !isReset {
+			b.offsets[queue], _ = request.Int("commitOffset")
+		}
 		return remoting.Command{}
+	case requestSettings:
+		return remoting.Command{Body: []byte(b.settings)}
 	case requestAllOffsets:
 		return b.allOffsets()
 	case requestMaxOffset:
@@ -115,7 +129,8 @@ func (b *Broker) allOffsets() remoting.Command {
 	return remoting.Command{Body: fmt.Appendf(nil, `{"offsetTable":{"other@group":{0:7},%q:{%s}}}`, b.topic, strings.Join(pairs, ","))}
 }
 
-func (b *Broker) pull(l *log, request remoting.Command) (reply remoting.Command) {
+// pull gives the messages that have a text among their properties.
+func (b *Broker) pull(l *log, request remoting.Command, property string) (reply remoting.Command) {
 	const mostMessages = 32
 	from, _ := request.Int("queueOffset")
 	count, _ := request.Int("maxMsgNums")
@@ -134,15 +149,24 @@ func (b *Broker) pull(l *log, request remoting.Command) (reply remoting.Command)
 	default:
 		reply.Remark = "FOUND"
 		for ; next < min(from+min(count, mostMessages), l.end()); next++ {
-			reply.Body = l.appendRecord(reply.Body, next)
+			if strings.Contains(l.messages[next-l.first].properties, property) {
+				reply.Body = l.appendRecord(reply.Body, next)
+			}
+		}
+		if reply.Body == nil {
+			reply.Code, reply.Remark = remoting.FilteredOut, "NO_MATCHED_MESSAGE"
 		}
 	}
 	if reply.Code == remoting.OffsetMoved && b.id != 0 { // a slave corrects no offset
 		reply.Code, next = remoting.FilteredOut, from
 	}
 
-	reply.Fields = remoting.Fields{"nextBeginOffset": fmt.Sprint(next), "minOffset": fmt.Sprint(l.first), "maxOffset": fmt.Sprint(l.end())}
+	reply.Fields = l.pullFields(next)
 	return reply
+}
+
+func (l *log) pullFields(next int64) remoting.Fields {
+	return remoting.Fields{"nextBeginOffset": fmt.Sprint(next), "minOffset": fmt.Sprint(l.first), "maxOffset": fmt.Sprint(l.end())}
 }
 
 type queueName struct {

@@ -229,3 +229,32 @@ func TestUpgradeReadsOnFromAnOffsetFile(t *testing.T) {
 	sink.terminate()
 	r.db.Expect("SELECT count() FROM t", "200")
 }
+
+func TestUpgradeToExactlyOnceOnRocketMQAndBack(t *testing.T) {
+	for mode, keys := range rocketModes() {
+		t.Run(mode, func(t *testing.T) {
+			r := newRocketRig(t, 2, windowedIDs)
+			r.source = keys
+			load := func(mapping string, from, to int) {
+				r.produce(2, from, to)
+				sink := r.start(mapping)
+				r.awaitIDs(to)
+				sink.terminate()
+				r.expectIDs("t", 0, to)
+			}
+
+			r.asRelease(func() { load("", 0, 100) })
+			load(exact, 100, 200)
+			r.asRelease(func() { load("", 200, 300) })
+			load(exact, 300, 400)
+
+			if mode == "broadcasting" {
+				r.produce(2, 400, 500)
+				r.crash(testserver.BeforeAck, exact)
+				r.asRelease(func() {
+					r.expectCommand(1, "", []string{"run", "--config", r.configure(r.mapping(""))}, "format version 2")
+				})
+			}
+		})
+	}
+}

@@ -1,6 +1,7 @@
 package rocketmq
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -85,35 +86,87 @@ func (c *consumer) addIntents(ctx context.Context, starts map[queueKey]beginning
 	if len(keys) == 0 || c.keeperOf(keys[0]) == nil {
 		return nil
 	}
+	return c.claimStarts(ctx, keys, starts)
+}
+
+func (c *consumer) claimStarts(ctx context.Context, keys []queueKey, starts map[queueKey]beginning) error {
+	offsets, err := c.groupOffsets.load(ctx, keys)
+	if err != nil {
+		return err
+	}
+	withoutOffset := slices.DeleteFunc(slices.Clone(keys), func(key queueKey) bool {
+		_, found := offsets[key]
+		return found
+	})
+	firsts, err := askQueues(ctx, withoutOffset, func(ctx context.Context, key queueKey) (int64, error) { return c.locate(ctx, key, source.Start{}) })
+	if err != nil {
+		return err
+	}
 
 	claims, err := c.claim(ctx, keys, func(key queueKey, entry *checkpoint.Entry) {
-		if start := starts[key]; !start.unstored && outranks(start.offset, entry) {
-			entry.MoveTo(source.Position(start.offset))
-			entry.Note = start.last.note()
+		adopt(entry, starts[key])
+		if first, isGone := firsts[key]; isGone {
+			rewindUnproven(entry, first)
 		}
 	})
 	for i, claim := range claims {
-		start := starts[keys[i]]
-		if claim.Position != source.Gone {
-			start = c.beginningOf(ctx, keys[i], claim, start)
+		key := keys[i]
+		starts[key] = c.beginningOf(ctx, key, claim, starts[key])
+		if offset, found := offsets[key]; found {
+			starts[key] = c.overrule(key, offset, starts[key])
 		}
-		start.claim = claim
-		starts[keys[i]] = start
 	}
 	return err
 }
 
-// beginningOf prefers the landmark that was stored with the position: it shows a cut that no instance has seen.
+// adopt takes over a start that the checkpoint has never reached. Either the group has read on
+// without it, or this instance has stored records that the broker has lost.
+func adopt(entry *checkpoint.Entry, start beginning) {
+	isOnlyOffered := start.unstored && start.reset != ""
+	if !isOnlyOffered && outranks(start.offset, entry) {
+		entry.MoveTo(source.Position(start.offset))
+		entry.Note = start.last.note()
+	}
+}
+
+// rewindUnproven is for a queue whose offset is gone, as when its topic has been deleted and made anew.
+// Without a landmark nothing would show that the position is another log's.
+func rewindUnproven(entry *checkpoint.Entry, first int64) {
+	if entry.Note == "" && entry.Intent == "" && int64(entry.Position) > first {
+		entry.MoveTo(source.Position(first))
+		entry.Reset = offsetGone
+	}
+}
+
+// beginningOf is the start under a claim. It prefers the landmark that was stored with the position,
+// which shows a cut that no instance has seen.
 func (c *consumer) beginningOf(ctx context.Context, key queueKey, claim *checkpoint.Claim, found beginning) beginning {
 	start := found
-	if int64(claim.Position) != found.offset {
+	if claim.Position != source.Gone && int64(claim.Position) != found.offset {
 		start = beginning{offset: int64(claim.Position), last: c.landmarkBefore(ctx, key, int64(claim.Position))}
 	}
 	if noted := landmarkOf(claim.Note); noted.exists() {
 		start.last = noted
 	}
+
+	start.claim = claim
 	start.intent = claim.Intent
+	start.reset = cmp.Or(claim.Reset, start.reset)
 	start.unstored = true // the offset may be behind the checkpoint
+	return start
+}
+
+// overrule tells of an offset that the checkpoint outranks. One that is ahead of the start counts as a reset. It may be a
+// commit from before a move backwards, but the group may also have read up to it under at_least_once.
+func (c *consumer) overrule(key queueKey, offset int64, start beginning) beginning {
+	switch {
+	case offset == start.offset || start.reset != "":
+	case offset > start.offset && start.intent == "":
+		start.reset = fmt.Sprintf("the group's offset is %d, and its checkpoint has been moved back since it was last so far", offset)
+	default:
+		c.cfg.Logger.Warn("the group's offset differs from its checkpoint, which holds; to move the group, use sink seek",
+			"topic", key.Topic, "partition", key.name(), "offset", offset, "checkpoint", start.offset)
+	}
 	return start
 }
 
@@ -131,7 +184,8 @@ func (c *consumer) claim(ctx context.Context, keys []queueKey, adjust func(queue
 	claims, err := try()
 	if remoting.Refused(err, remoting.NoTopic) {
 		if err := c.createIntentTopic(ctx, broker); err != nil {
-			return nil, fmt.Errorf("exactly_once needs the topic %s on broker %s, which sink could not create; run %s: %w", c.intentTopic, broker, c.createCommand(broker), err)
+			command := c.createCommand(broker, isProxysRefusal(err))
+			return nil, fmt.Errorf("exactly_once needs the topic %s on broker %s, which sink could not create (%w); run %s", c.intentTopic, broker, err, command)
 		}
 		claims, err = try()
 	}

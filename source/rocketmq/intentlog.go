@@ -5,10 +5,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math"
+	"time"
 
 	"chsink/internal/checkpoint"
 	"chsink/internal/remoting"
 	"chsink/source"
+	"chsink/source/internal/pace"
 )
 
 // intentLog is one checkpoint's records in the first queue of a broker's topic of intents. All groups
@@ -19,6 +21,8 @@ type intentLog struct {
 	tag      string
 	// connection is the one that has given the last answer.
 	connection connectionID
+	// hasFailed says that a request has got no good answer since the reading began.
+	hasFailed bool
 }
 
 // tagOf is part of the stored format: a later release must find the records by it.
@@ -31,7 +35,10 @@ func (l *intentLog) End(ctx context.Context) (int64, error) {
 	if _, err := l.master(); err != nil {
 		return 0, err
 	}
-	l.connection = connectionID{} // nothing that has been read counts any more
+
+	// Nothing that has been read counts any more.
+	l.connection = connectionID{}
+	l.hasFailed = false
 	end, err := l.consumer.cluster.offset(ctx, requestMaxOffset, l.queue)
 	if err != nil {
 		return 0, err
@@ -39,12 +46,31 @@ func (l *intentLog) End(ctx context.Context) (int64, error) {
 	return end, l.noteConnection()
 }
 
+// Read waits by asking again. A broker indexes a record a moment after it has taken it, and
+// would hold a poll that arrives just then for up to five seconds.
 func (l *intentLog) Read(ctx context.Context, from int64, wait bool) (checkpoint.Page, error) {
-	p, err := l.pull(ctx, from, wait)
-	if err == nil {
-		err = l.noteConnection()
+	const shortestPause, longestPause = 500 * time.Microsecond, 50 * time.Millisecond
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+
+	for pause := shortestPause; ; pause = min(2*pause, longestPause) {
+		page, err := l.readPage(ctx, from)
+		if err != nil || !wait || page.End != from {
+			return page, err
+		}
+		if !pace.Wait(ctx, pause) {
+			return page, fmt.Errorf("the broker has taken a record, and does not let it be read: %w", ctx.Err())
+		}
 	}
+}
+
+func (l *intentLog) readPage(ctx context.Context, from int64) (checkpoint.Page, error) {
+	p, err := l.pull(ctx, from)
 	if err != nil {
+		l.hasFailed = true
+		return checkpoint.Page{}, err
+	}
+	if err := l.noteConnection(); err != nil {
 		return checkpoint.Page{}, err
 	}
 
@@ -71,23 +97,17 @@ func (l *intentLog) Read(ctx context.Context, from int64, wait bool) (checkpoint
 }
 
 // pull asks in the tools' group unless this instance runs, as a pull would create the configured group.
-func (l *intentLog) pull(ctx context.Context, from int64, wait bool) (pulled, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	c, hold := l.consumer, patience
-	if !wait {
-		hold = 0
-	}
-
+func (l *intentLog) pull(ctx context.Context, from int64) (pulled, error) {
+	c := l.consumer
 	own := newSubscription(source.Topic{Name: l.queue.Topic, Tags: []string{l.tag}})
 	r := &reading{consumer: c, queueKey: l.queue, group: toolsGroup, topic: own, next: from, stop: math.MaxInt64}
 	if !c.isMember.Load() {
-		if p, err := r.pull(ctx, hold); !remoting.Refused(err, remoting.Denied) {
+		if p, err := r.pull(ctx, 0); !remoting.Refused(err, remoting.Denied) {
 			return p, err
 		}
 	}
 	r.group = c.cfg.Group
-	return r.pull(ctx, hold)
+	return r.pull(ctx, 0)
 }
 
 // Append takes only a plain success for one. After a time-out of the disk or the slave, a crash could lose the record.
@@ -97,6 +117,7 @@ func (l *intentLog) Append(ctx context.Context, body []byte) (int64, error) {
 	}
 	tagged := &source.Message{Headers: []source.Header{{Name: []byte("TAGS"), Value: []byte(l.tag)}}}
 	reply, err := l.consumer.send(ctx, l.queue, body, properties(tagged))
+	l.hasFailed = err != nil
 	if isStoredUnsafely(reply) {
 		return 0, fmt.Errorf("the master could not store a record on its disk or its slave in time: %w", err)
 	} else if err != nil {
@@ -117,7 +138,8 @@ func (l *intentLog) master() (server, error) {
 	return s, err
 }
 
-// noteConnection fails once after each new connection, as its server may lack what another has told.
+// noteConnection fails after a new connection, as its server may lack what another has told. It also
+// fails after a failed request: a proxy keeps its connection when the broker behind it is replaced.
 func (l *intentLog) noteConnection() error {
 	s, err := l.master()
 	if err != nil {
@@ -125,7 +147,7 @@ func (l *intentLog) noteConnection() error {
 	}
 	before := l.connection
 	l.connection = s.connection()
-	if before != (connectionID{}) && before != l.connection {
+	if l.hasFailed || before != (connectionID{}) && before != l.connection {
 		return checkpoint.ErrOtherLog
 	}
 	return nil

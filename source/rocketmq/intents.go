@@ -119,11 +119,7 @@ func (c *consumer) confirmInCheckpoints(ctx context.Context, marks []source.Mark
 // writeCheckpoint gives the queues up if their broker fails, so that their batch does not hold up
 // those of other brokers. Whoever takes them next replays it, if it has an intent.
 func (c *consumer) writeCheckpoint(ctx context.Context, intent string, queues []markedQueue) error {
-	var marks []checkpoint.Mark
-	for _, q := range queues {
-		marks = append(marks, checkpoint.Mark{Claim: q.claim, Position: q.Position, Note: q.last.note()})
-	}
-	err := c.keeperOf(queues[0].queueKey).Write(ctx, intent, marks)
+	err := c.tryCheckpoint(ctx, intent, queues)
 	if err == nil {
 		return nil
 	}
@@ -140,4 +136,20 @@ func (c *consumer) writeCheckpoint(ctx context.Context, intent string, queues []
 		}
 	}
 	return c.explainLog(queues[0].Broker, err)
+}
+
+// tryCheckpoint does not wait for a broker in vain.
+func (c *consumer) tryCheckpoint(ctx context.Context, intent string, queues []markedQueue) error {
+	var marks []checkpoint.Mark
+	for _, q := range queues {
+		if q.claim.HasEnded() {
+			return source.ErrRevoked
+		}
+		marks = append(marks, checkpoint.Mark{Claim: q.claim, Position: q.Position, Note: q.last.note()})
+	}
+
+	if b := queues[0].broker; !b.up.Load() && c.othersAreUp(b) {
+		return fmt.Errorf("broker %s is away", b.name)
+	}
+	return c.keeperOf(queues[0].queueKey).Write(ctx, intent, marks)
 }

@@ -20,10 +20,14 @@ func (c *consumer) move(key queueKey, offset int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if q := c.queues[key]; q != nil {
-		q.moveTo = &move{offset: offset}
-		q.superseded = true
-		q.interrupt()
+		q.moveLocked(offset)
 	}
+}
+
+func (q *queue) moveLocked(offset int64) {
+	q.moveTo = &move{offset: offset}
+	q.superseded = true
+	q.interrupt()
 }
 
 // moveToCut has a queue go back to where its log was cut. No later offset is stored from now on.
@@ -45,10 +49,11 @@ func (c *consumer) restart(ctx context.Context, q *queue, to *move) {
 		return
 	}
 
-	start := beginning{offset: to.offset}
+	var start beginning
 	for {
 		var err error
-		start.claim, err = c.storeMove(context.WithoutCancel(ctx), q, to.offset)
+		start = beginning{offset: to.offset, last: c.landmarkBefore(ctx, q.queueKey, to.offset)}
+		start, err = c.storeMove(context.WithoutCancel(ctx), q, start, to.isCut)
 		c.board.Set(q.Topic, q.name(), err)
 		if ctx.Err() != nil {
 			return
@@ -60,12 +65,10 @@ func (c *consumer) restart(ctx context.Context, q *queue, to *move) {
 	}
 
 	c.board.Set(q.Topic, q.commitSubject(), nil)
-	start.last = c.landmarkBefore(ctx, q.queueKey, to.offset)
 	c.mu.Lock()
 	q.moving = true
-	needsIntents := q.batchOpen || c.topics[q.Topic].ExactlyOnce // which would undo the move
 	c.mu.Unlock()
-	c.finish(ctx, []*queue{q}, !needsIntents && !to.isCut)
+	c.finish(ctx, []*queue{q}, !to.isCut)
 	c.begin(q, start)
 }
 
@@ -85,22 +88,39 @@ func (c *consumer) writeUpToCut(ctx context.Context, q *queue, cut int64) bool {
 	return true
 }
 
-// storeMove stores an offset, and erases the queue's intent. It returns the new claim of a queue that has a checkpoint.
-func (c *consumer) storeMove(ctx context.Context, q *queue, offset int64) (*checkpoint.Claim, error) {
+// storeMove stores a start, which erases the queue's intent. It returns the start that holds.
+func (c *consumer) storeMove(ctx context.Context, q *queue, start beginning, isCut bool) (beginning, error) {
 	q.broker.committing.Lock() // behind any commit that set out before the move
 	defer q.broker.committing.Unlock()
-
-	offsets := map[queueKey]int64{q.queueKey: offset}
 	if c.broadcasting() {
-		return nil, c.file.record("", offsets)
-	}
-	if c.keeperOf(q.queueKey) == nil {
-		return nil, c.offsets.store(ctx, offsets)
+		return start, c.file.record("", map[queueKey]int64{q.queueKey: start.offset})
 	}
 
-	claims, err := c.claim(ctx, []queueKey{q.queueKey}, func(_ queueKey, entry *checkpoint.Entry) { entry.MoveTo(source.Position(offset)) })
+	if c.keeperOf(q.queueKey) != nil {
+		claim, err := c.claimMoved(ctx, q, start, isCut)
+		if err != nil {
+			return start, err
+		}
+		start = c.beginningOf(ctx, q.queueKey, claim, start)
+	}
+	return start, c.offsets.store(ctx, map[queueKey]int64{q.queueKey: start.offset})
+}
+
+// claimMoved claims a queue anew, at a start. A cut moves no entry that has a later landmark than
+// the last message that was read here: another member has then had the queue, and knows better.
+func (c *consumer) claimMoved(ctx context.Context, q *queue, start beginning, isCut bool) (*checkpoint.Claim, error) {
+	c.mu.Lock()
+	last := q.last
+	c.mu.Unlock()
+
+	claims, err := c.claim(ctx, []queueKey{q.queueKey}, func(_ queueKey, entry *checkpoint.Entry) {
+		if !isCut || landmarkOf(entry.Note).stored <= last.stored {
+			entry.MoveTo(source.Position(start.offset))
+			entry.Note = start.last.note()
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
-	return claims[0], c.offsets.store(ctx, offsets)
+	return claims[0], nil
 }

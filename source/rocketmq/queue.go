@@ -116,6 +116,8 @@ func (c *consumer) finish(ctx context.Context, queues []*queue, flush bool) {
 		c.flush(ctx, assignments)
 	}
 
+	c.revoking.RLock()
+	defer c.revoking.RUnlock()
 	c.mu.Lock()
 	for _, a := range assignments {
 		delete(c.assigned, a)
@@ -139,11 +141,13 @@ func (c *consumer) flush(ctx context.Context, assignments []*source.Assignment) 
 	var claims []*checkpoint.Claim
 	c.mu.Lock()
 	for _, a := range assignments {
-		if claim := c.assigned[a].claim; claim == nil {
+		switch q := c.assigned[a]; {
+		case q.superseded && c.needsIntentsLocked(q): // which would undo the move
+		case q.claim == nil:
 			plain = append(plain, a)
-		} else {
+		default:
 			claimed = append(claimed, a)
-			claims = append(claims, claim)
+			claims = append(claims, q.claim)
 		}
 	}
 	c.mu.Unlock()
@@ -158,6 +162,11 @@ func (c *consumer) flush(ctx context.Context, assignments []*source.Assignment) 
 		defer cancel()
 		c.receiver.Flush(held, claimed)
 	}
+}
+
+// needsIntentsLocked reports whether the queue's rows can be written only under an intent.
+func (c *consumer) needsIntentsLocked(q *queue) bool {
+	return q.batchOpen || c.topics[q.Topic].ExactlyOnce
 }
 
 // notice handles a broker's own request.

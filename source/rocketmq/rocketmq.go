@@ -30,7 +30,7 @@ const (
 // consumer is the source. Run starts its member, which has a session for each broker, and a session
 // starts a goroutine for each queue. A queue's goroutine makes the receiver's calls for its
 // assignment, and has returned before anyone else ends that. Locks are taken in the order
-// broker.committing, mu; mu is not held during a call of the receiver.
+// revoking, broker.committing, mu; mu is not held during a call of the receiver.
 type consumer struct {
 	cfg     source.Config
 	id      string
@@ -50,6 +50,9 @@ type consumer struct {
 	isMember atomic.Bool
 	receiver source.Receiver
 	board    *problems.Board
+
+	// revoking is shared while assignments are revoked. A seek holds it alone, so that its flush names none of those.
+	revoking sync.RWMutex
 
 	// mu guards these, and the fields of the queues that say so.
 	mu      sync.Mutex
@@ -97,6 +100,9 @@ func open(cfg source.Config) (source.Source, error) {
 
 	options := remoting.Options{TLS: cfg.TLS, AccessKey: cfg.Username, SecretKey: cfg.Password, MaxFrame: leastFrameLimit, Notice: c.notice, Broken: c.wakeSessions, Probe: c.probe}
 	for _, t := range cfg.Topics {
+		if t.ExactlyOnce && t.Name == c.intentTopic && !c.broadcasting() {
+			return nil, fmt.Errorf("topic %s cannot hold its own intents; give intent_topic another name", t.Name)
+		}
 		c.topics[t.Name] = newSubscription(t)
 		options.MaxFrame = max(options.MaxFrame, 2*t.MaxMessageBytes)
 	}

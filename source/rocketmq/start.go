@@ -7,6 +7,9 @@ import (
 	"chsink/source"
 )
 
+// offsetGone is the reason for a reset.
+const offsetGone = "the broker no longer has the group's offset"
+
 // position is where the group stood on a queue when this instance last knew.
 type position struct {
 	offset int64
@@ -96,7 +99,7 @@ func (c *consumer) replaceOffset(ctx context.Context, key queueKey, remembered p
 		return beginning{}, err
 	}
 
-	start := beginning{offset: offset, last: c.landmarkBefore(ctx, key, offset), reset: "the broker no longer has the group's offset"}
+	start := beginning{offset: offset, last: c.landmarkBefore(ctx, key, offset), reset: offsetGone}
 	return start, c.offsets.store(context.WithoutCancel(ctx), map[queueKey]int64{key: offset})
 }
 

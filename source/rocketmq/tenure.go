@@ -123,11 +123,15 @@ func (c *consumer) settle(ctx context.Context, b *broker, queues []*queue, how p
 	for _, q := range queues {
 		c.mu.Lock()
 		unstored := q.dueLocked() - q.stored
+		if q.claim != nil {
+			unstored = 0 // the checkpoint has it
+		}
 		if q.superseded {
 			unstored = 0
 			delete(c.remembered, q.queueKey)
 		} else {
-			overridesEarlier := how.resumes() || how.stores() && q.written > q.stored
+			// A checkpoint has taken all that is written, so it is earlier only after a move, which it shows, or a loss.
+			overridesEarlier := q.claim != nil || how.resumes() || how.stores() && q.written > q.stored
 			c.remembered[q.queueKey] = position{offset: q.written, overridesEarlier: overridesEarlier, last: q.last}
 		}
 		q.superseded = true

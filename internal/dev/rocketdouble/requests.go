@@ -87,7 +87,8 @@ func (b *Broker) answerNow(p *peer, request remoting.Command) remoting.Command {
 		b.store(queue, string(request.Body))
 		return remoting.Command{Code: code}
 	case requestPull:
-		if offset, isReset := b.resets[queue]; isReset && request.Fields["consumerGroup"] != "TOOLS_CONSUMER" {
+		isMembers := b.group.members[p] != "" && request.Fields["consumerGroup"] != "TOOLS_CONSUMER"
+		if offset, isReset := b.resets[queue]; isReset && isMembers {
 			delete(b.resets, queue)
 			return remoting.Command{Code: remoting.OffsetMoved, Remark: "OFFSET_RESET", Fields: l.pullFields(offset)}
 		}

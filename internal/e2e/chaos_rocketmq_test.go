@@ -237,11 +237,16 @@ func (c *rocketChaos) freezeUntilReplaced() {
 
 func (c *rocketChaos) pickBroker() *testenv.Rocket { return c.rockets[c.random.IntN(len(c.rockets))] }
 
-// freezeBroker may outlast the five seconds for which sink waits for an answer.
+// freezeBroker may, in a long run, outlast the five seconds for which sink waits for an answer.
 func (c *rocketChaos) freezeBroker() {
+	longest := 2 * time.Second
+	if *chaosNodes {
+		longest = 8 * time.Second
+	}
+
 	broker := c.pickBroker()
 	c.duringAny(func() { broker.Signal(syscall.SIGSTOP) })
-	time.Sleep(c.between(500*time.Millisecond, 7*time.Second))
+	time.Sleep(c.between(500*time.Millisecond, longest))
 	broker.Signal(syscall.SIGCONT)
 }
 

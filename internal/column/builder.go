@@ -45,6 +45,8 @@ type Builder struct {
 	timeText        []byte // the text of a time, while Instant appends it
 	// nullEnd is one more than the last row for which an Exact type has dropped a NULL, or 0.
 	nullEnd int
+	// nullAlarm, if not nil, is set whenever that happens.
+	nullAlarm *bool
 	// streams is kept for its memory, by the first of the builders that are frozen together.
 	streams [][]byte
 }
@@ -202,7 +204,7 @@ func (b *Builder) Null() {
 	if b.Type.HoldsNull() {
 		b.Default()
 	} else if b.Type.time.Exact {
-		b.nullEnd = b.rows + 1
+		b.dropNull()
 	}
 }
 

@@ -12,6 +12,16 @@ import (
 // DroppedNull reports whether an Exact type that cannot hold NULL was given one for that row, and nothing since.
 func (b *Builder) DroppedNull(row int) bool { return b.nullEnd == row+1 && b.rows == row }
 
+// WatchNulls has the builder set a flag whenever it drops a NULL. One look at that then serves many builders.
+func (b *Builder) WatchNulls(alarm *bool) { b.nullAlarm = alarm }
+
+func (b *Builder) dropNull() {
+	b.nullEnd = b.rows + 1
+	if b.nullAlarm != nil {
+		*b.nullAlarm = true
+	}
+}
+
 // cutsFraction is for a time since 1970. One that is out of range is left to far_times.
 func (t *Type) cutsFraction(seconds, nanos int64) bool {
 	return t.Kind == DateTime && nanos%Pow10(9-t.scale) != 0 && seconds >= t.low && seconds <= t.high

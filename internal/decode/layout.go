@@ -2,6 +2,7 @@ package decode
 
 import (
 	"bytes"
+	"encoding/binary"
 	"slices"
 
 	"chsink/internal/datum"
@@ -24,8 +25,12 @@ type Layout struct {
 	between, closing []byte
 
 	nested []nestedLayout
-	// ahead is the object whose values the pass over an outer object has already found, or nil.
-	ahead []byte
+	// within has those layouts and the ones that are nested in them, each once.
+	within []*Layout
+	// isAhead says that the pass over an outer object has already found the values of the object in ahead.
+	isAhead bool
+	ahead   []byte
+	head    HeadStart
 
 	// repeated is the last object in the member that repeating names. It has been checked.
 	repeating string
@@ -59,8 +64,14 @@ func NewLayout() *Layout {
 
 // Nest has the pass over an object also split one of its members, so that the inner layout's Split
 // of that member costs nothing afterwards. Each outer Split outdates the inner values.
+// The inner layout must already have all its own nested ones.
 func (l *Layout) Nest(name string, inner *Layout) {
 	l.nested = append(l.nested, nestedLayout{name, inner})
+	for _, layout := range append([]*Layout{inner}, inner.within...) {
+		if !slices.Contains(l.within, layout) {
+			l.within = append(l.within, layout)
+		}
+	}
 }
 
 // ExpectRepeats names a member that tends to be the same large object each time. It is then only compared.
@@ -85,6 +96,22 @@ func (l *Layout) Values(yield func(i int, value []byte) bool) {
 	}
 }
 
+// Openings is a set of values by their first two bytes. A value is in it if the entries of those share a bit.
+// The second byte of a single digit is the one that follows it.
+type Openings struct{ First, Second [256]uint8 }
+
+// NextOpening is the first member from one on whose value is in the set, or else Len.
+func (l *Layout) NextOpening(set *Openings, member int) int {
+	slots, buf := l.slots, l.text.buf
+	for ; member < len(slots); member++ {
+		pos := slots[member].pos
+		if set.First[buf[pos]]&set.Second[buf[pos+1]] != 0 {
+			break
+		}
+	}
+	return member
+}
+
 // Named is the value of a member, or nil if there is none.
 func (l *Layout) Named(name string) []byte {
 	if i := slices.Index(l.names.List, name); i >= 0 {
@@ -95,7 +122,7 @@ func (l *Layout) Named(name string) []byte {
 
 // Split finds the members that Walker.Members would visit, and fails as that does.
 func (l *Layout) Split(object []byte) error {
-	if len(object) > 0 && len(object) == len(l.ahead) && &object[0] == &l.ahead[0] {
+	if l.isAhead && len(object) == len(l.ahead) && &object[0] == &l.ahead[0] {
 		return nil
 	}
 	l.forgetAhead()
@@ -112,10 +139,20 @@ func (l *Layout) Split(object []byte) error {
 
 // forgetAhead keeps a new message from being taken for an old one whose memory it has.
 func (l *Layout) forgetAhead() {
-	l.ahead = nil
-	for _, n := range l.nested {
-		n.layout.forgetAhead()
+	l.outdate()
+	for _, inner := range l.within {
+		inner.outdate()
 	}
+}
+
+// outdate says that the values are no longer those of the object at hand.
+func (l *Layout) outdate() { l.isAhead, l.head.isWhole = false, false }
+
+// hasShortLeadAt reports whether the slot's lead stands at pos, as far as two words can tell.
+func (s *slot) hasShortLeadAt(buf []byte, pos int) bool {
+	rest := buf[pos:]
+	return len(s.lead) <= 16 && len(rest) >= 16 &&
+		(binary.LittleEndian.Uint64(rest)&s.mask[0]^s.start[0])|(binary.LittleEndian.Uint64(rest[8:])&s.mask[1]^s.start[1]) == 0
 }
 
 // match finds the values of the object at pos, if that is valid and laid out like the pattern.
@@ -124,11 +161,7 @@ func (l *Layout) match(r *reader, pos, depth int) (end int, isAlike bool) {
 	buf, marks := r.buf, r.marks
 	for i := range l.slots {
 		s := &l.slots[i]
-		if len(s.lead) <= 16 && pos+16 <= len(buf) {
-			if (wordAt(buf, pos)&s.mask[0]^s.start[0])|(wordAt(buf, pos+8)&s.mask[1]^s.start[1]) != 0 {
-				return 0, false
-			}
-		} else if !bytes.HasPrefix(buf[pos:], s.lead) {
+		if !s.hasShortLeadAt(buf, pos) && !bytes.HasPrefix(buf[pos:], s.lead) {
 			return 0, false
 		}
 		pos += len(s.lead)
@@ -167,12 +200,19 @@ func (l *Layout) skip(s *slot, pos, depth int) (int, error) {
 
 // skipNested checks an object within another, and finds its values if it is laid out like the pattern.
 func (l *Layout) skipNested(r *reader, pos, depth int) (int, error) {
-	l.ahead = nil // the layout may be nested twice
-	if l.isPattern {
-		if end, isAlike := l.match(r, pos, depth); isAlike {
-			l.ahead = r.buf[pos:end]
-			return end, nil
-		}
+	l.outdate() // the layout may be nested twice
+
+	var end int
+	switch {
+	case !l.isPattern:
+	case l.head.isArmed && l.head.names == l.names:
+		end, l.isAhead = l.head.match(r, pos, depth)
+	default:
+		end, l.isAhead = l.match(r, pos, depth)
+	}
+	if l.isAhead {
+		l.ahead = r.buf[pos:end]
+		return end, nil
 	}
 
 	// A pattern is also the quicker way to check an object that nobody will split.

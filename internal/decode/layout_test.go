@@ -17,9 +17,9 @@ type layoutRig struct {
 func newLayoutRig() *layoutRig {
 	outer, payload, row := NewLayout(), NewLayout(), NewLayout()
 	outer.ExpectRepeats("s")
+	payload.Nest("r", row)
 	outer.Nest("p", payload)
 	outer.Nest("r", row)
-	payload.Nest("r", row)
 	return &layoutRig{outer: outer}
 }
 

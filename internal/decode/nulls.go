@@ -49,6 +49,7 @@ func (r *Rows) checkNulls() error {
 			b.Default()
 		}
 	}
+	r.mayHaveDroppedNull = false
 	return nil
 }
 

@@ -35,6 +35,8 @@ type Rows struct {
 	messages   int    // since the last Freeze
 	count      int    // finished rows
 	lastRecord uint64 // of the last Scope
+	// mayHaveDroppedNull is set by the builders of the plan's nullChecks, and cleared by a row that passes those.
+	mayHaveDroppedNull bool
 
 	ledger   ledger
 	json     reader
@@ -74,6 +76,9 @@ func NewRowsOn(p *Plan, tree *datum.Tree) *Rows {
 		for _, i := range members {
 			r.columns[i].nested = group
 		}
+	}
+	for _, i := range p.nullChecks {
+		r.builders[i].WatchNulls(&r.mayHaveDroppedNull)
 	}
 
 	r.levels = newLevels(p, r.columns)
@@ -181,7 +186,7 @@ func (r *Rows) EndRow() error {
 	}
 	r.changes.nested = r.changes.nested[:0]
 
-	if len(p.nullChecks) > 0 && !r.Partial {
+	if r.mayHaveDroppedNull && !r.Partial {
 		if err := r.checkNulls(); err != nil {
 			return err
 		}

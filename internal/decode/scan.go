@@ -155,7 +155,7 @@ func digitRun(text []byte) (count int, values uint64) {
 
 // digits passes over any digits.
 func (s *scanner) digits(pos int) int {
-	if pos+8 <= len(s.buf) {
+	for ; pos+8 <= len(s.buf); pos += 8 {
 		if n, _ := digitRun(s.buf[pos:]); n < 8 {
 			return pos + n
 		}

@@ -10,24 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"chsink/internal/decode"
 	"chsink/internal/dev/weblog"
-	"chsink/internal/format"
 	"chsink/internal/format/debezium"
 	"chsink/internal/table"
 	"chsink/source"
 )
-
-// placeholderSeeker asks of each event whether it may have a placeholder, before its row is filled.
-type placeholderSeeker struct{ *debezium.Reader }
-
-func (r placeholderSeeker) Each(m *source.Message, visit func(format.Record) error) error {
-	if _, err := r.Open(m); err != nil {
-		return err
-	}
-	r.MayLack()
-	return visit(r.Reader)
-}
 
 // weblogLoad is the messages of "make bench" in one form, and their decoder.
 type weblogLoad struct {
@@ -54,8 +41,6 @@ func newWeblogLoad(b *testing.B, changes *debezium.Options, encode func([]byte) 
 	columns := weblog.Columns()
 	if changes != nil {
 		columns = append(columns, [2]string{changes.VersionColumn, "UInt64"}, [2]string{changes.DeletedColumn, "UInt8"})
-		newReader := transcoder.newReader
-		transcoder.newReader = func(plan *decode.Plan) format.Reader { return placeholderSeeker{newReader(plan).(*debezium.Reader)} }
 	}
 	logs := &table.Table{Name: tableNamed("logs"), Zone: "UTC"}
 	for _, c := range columns {
@@ -103,6 +88,14 @@ func withSchema(event []byte) []byte {
 	return fmt.Appendf(nil, `{"schema":{"type":"struct","fields":[%s"before"},%[1]s"after"}]},"payload":%s}`, row, event)
 }
 
+// asUpdate is an event with all that PostgreSQL's connector puts beside a row.
+func asUpdate(row []byte) []byte {
+	const rest = `"source":{"version":"3.2.0.Final","connector":"postgresql","name":"shop","ts_ms":1790000000123,"snapshot":"false","db":"shop",` +
+		`"sequence":"[\"24023928\",\"24024128\"]","ts_us":1790000000123456,"ts_ns":1790000000123456000,"schema":"public","table":"logs",` +
+		`"txId":771,"lsn":24024128,"xmin":null},"transaction":null,"op":"u","ts_ms":1790000000456,"ts_us":1790000000456789,"ts_ns":1790000000456789012`
+	return fmt.Appendf(nil, `{"before":null,"after":%s,%s}`, row, rest)
+}
+
 // BenchmarkDebezium decodes the same rows as plain JSON and as events in turn. It reports CPU time, which a busy machine changes little.
 func BenchmarkDebezium(b *testing.B) {
 	asEvent := weblog.Encoder("debezium")
@@ -123,5 +116,6 @@ func BenchmarkDebezium(b *testing.B) {
 	}
 
 	run("bare", asEvent)
+	run("update", asUpdate)
 	run("schema", func(message []byte) []byte { return withSchema(asEvent(message)) })
 }

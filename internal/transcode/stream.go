@@ -24,6 +24,9 @@ type changeStream struct {
 	omens   *omens
 	// hasLooked says that an event of this run has been looked at for omens.
 	hasLooked bool
+	// expectsOneRow says that the last insert or update went straight to the columns of the only table.
+	// The next is then read into those while it is opened, which is wasted if it takes another way.
+	expectsOneRow bool
 
 	// usesEnvelope says that a column takes something of $.
 	usesEnvelope bool
@@ -79,30 +82,20 @@ func (s *changeStream) endRun() {
 // read appends the rows of one event.
 func (s *changeStream) read(m *source.Message) error {
 	s.carried.question = nil
-	kind, err := s.events.Open(m)
+	if s.expectsOneRow {
+		s.events.Expect(s.tables[0])
+	}
+	kind, isOneRow, err := s.open(m)
+	s.events.Settle(isOneRow && err == nil)
+	if kind == debezium.Insert || kind == debezium.Update {
+		s.expectsOneRow = isOneRow && s.router == nil && !s.isWhole
+	}
+
 	switch {
 	case err != nil || kind == debezium.Control:
 		return err
 	case kind == debezium.Truncation:
 		return s.truncate(m)
-	}
-
-	if !s.hasLooked {
-		s.hasLooked = true
-		s.lookForOmens(kind)
-	}
-	s.record = s.events
-	for _, row := range s.tables {
-		row.Partial = kind == debezium.Delete
-	}
-	isOneRow, err := s.isOneRow(m, kind)
-	if err == nil && s.shardsByKey {
-		err = s.placeByKey(m)
-	}
-
-	switch {
-	case err != nil:
-		return err
 	case isOneRow:
 		return s.giveRecord(s.events)
 	}
@@ -116,6 +109,29 @@ func (s *changeStream) read(m *source.Message) error {
 		return s.giveDelete(m, key)
 	}
 	return s.giveChange(m, key, kind)
+}
+
+// open makes a message the current event, and prepares the tables for its rows.
+func (s *changeStream) open(m *source.Message) (kind debezium.Kind, isOneRow bool, err error) {
+	kind, err = s.events.Open(m)
+	if err != nil || kind == debezium.Control || kind == debezium.Truncation {
+		return kind, false, err
+	}
+
+	if !s.hasLooked {
+		s.hasLooked = true
+		s.lookForOmens(kind)
+	}
+	s.record = s.events
+	for _, row := range s.tables {
+		row.Partial = kind == debezium.Delete
+	}
+
+	isOneRow, err = s.isOneRow(m, kind)
+	if err == nil && s.shardsByKey {
+		err = s.placeByKey(m)
+	}
+	return kind, isOneRow, err
 }
 
 // isOneRow reports whether the event's row, as it is, is all that the tables need.

@@ -62,6 +62,11 @@ type Reader struct {
 	options Options
 	values  encoding
 	own     datum.Names // of the version and the flag
+	// ownBindings lead those two to ownRow.
+	ownBindings []decode.Binding
+	ownRow      *format.Row
+	// early is the record of after if Open can read that into a row, and else nil.
+	early *jsonRow
 	// documents has MongoDB's before and after.
 	documents [2]*mongoRow
 
@@ -213,21 +218,30 @@ func (r *Reader) Fill(row *format.Row) error {
 		return errors.New("no field of the change matches a column")
 	}
 
-	bindings := row.Bindings(&r.own)
-	for i, value := range [...]uint64{r.version, flagOf(r.kind == Delete)} {
-		if row.Skips(&bindings[i]) {
-			continue
-		}
-		if row.HasMembers() { // those are read last, and may have a field of this name
-			row.Member(&bindings[i]).AddWord(kindOfWord(value), 0, value)
-			continue
-		}
-		r.scalar.Kind, r.scalar.Int = kindOfWord(value), int64(value)
-		if err := row.Put(&bindings[i], &r.scalar); err != nil {
-			return err
-		}
+	if r.ownRow != row {
+		r.ownRow, r.ownBindings = row, row.Bindings(&r.own)
 	}
-	return nil
+	if err := r.putOwn(row, &r.ownBindings[0], r.version); err != nil {
+		return err
+	}
+	return r.putOwn(row, &r.ownBindings[1], flagOf(r.kind == Delete))
+}
+
+// putOwn gives a row its version or its flag.
+func (r *Reader) putOwn(row *format.Row, b *decode.Binding, value uint64) error {
+	if row.Skips(b) {
+		return nil
+	}
+	if row.HasMembers() { // those are read last, and may have a field of this name
+		row.Member(b).AddWord(kindOfWord(value), 0, value)
+		return nil
+	}
+	if b.Builder != nil && b.Builder.Type.SmallInteger() && row.Direct(b).Integer(false, value) {
+		return nil
+	}
+
+	r.scalar.Kind, r.scalar.Int = kindOfWord(value), int64(value)
+	return row.Put(b, &r.scalar)
 }
 
 func flagOf(isDeleted bool) uint64 {

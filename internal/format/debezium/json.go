@@ -2,7 +2,9 @@ package debezium
 
 import (
 	"bytes"
+	"slices"
 
+	"chsink/internal/datum"
 	"chsink/internal/decode"
 	"chsink/internal/format"
 	"chsink/internal/registry"
@@ -18,7 +20,12 @@ type Unframe func(*source.Message, registry.Part) ([]byte, error)
 func NewJSON(cfg Options, unframe Unframe) *Reader {
 	values := newJSONEvents(cfg, unframe)
 	values.nestRows()
-	return newReader(cfg, values, newJSONEvents(cfg, unframe))
+
+	r := newReader(cfg, values, newJSONEvents(cfg, unframe))
+	if !cfg.Flattened {
+		r.early = values.rows[after]
+	}
+	return r
 }
 
 // wrapper takes Kafka Connect's payloads and their schemas apart.
@@ -51,7 +58,10 @@ func (w *wrapper) unwrap(m *source.Message, part registry.Part) (unwrapped, erro
 }
 
 func (w *wrapper) unwrapText(message []byte) (unwrapped, error) {
-	message = bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\ufeff")))
+	isTrimmed := len(message) > 0 && message[0] == '{' && message[len(message)-1] == '}'
+	if !isTrimmed {
+		message = bytes.TrimSpace(bytes.TrimPrefix(message, []byte("\ufeff")))
+	}
 	if err := w.outermost.Split(message); err != nil || w.outermost.Len() != 2 {
 		return unwrapped{payload: message}, err
 	}
@@ -91,8 +101,11 @@ type jsonEvents struct {
 	current unwrapped
 	// payload has the members of an event that is wrapped.
 	payload *decode.Layout
-	// parts has the text of each, or nil.
-	parts    [origin + 1][]byte
+	// members has those of the current envelope, or is nil. places has the index of each part and of op
+	// among the names in placed, or -1.
+	members  *decode.Layout
+	placed   *datum.Names
+	places   [opPart + 1]int
 	rows     [origin + 1]*jsonRow
 	envelope *jsonRow
 	// isOpen says which of the rows are those of the current event.
@@ -114,19 +127,19 @@ func (j *jsonEvents) nestRows() {
 		return
 	}
 
-	j.outermost.Nest("payload", j.payload)
 	for which, row := range j.rows {
 		j.outermost.Nest(part(which).memberName(), row.layout)
 		j.payload.Nest(part(which).memberName(), row.layout)
 	}
+	j.outermost.Nest("payload", j.payload)
 }
 
 func (p part) memberName() string {
-	return [...]string{before: "before", after: "after", origin: "source"}[p]
+	return [...]string{before: "before", after: "after", origin: "source", opPart: "op"}[p]
 }
 
 func (j *jsonEvents) open(m *source.Message) (op byte, err error) {
-	clear(j.parts[:])
+	j.members = nil
 	clear(j.isOpen[:])
 	j.current, err = j.unwrap(m, registry.Value)
 
@@ -147,25 +160,30 @@ func (j *jsonEvents) open(m *source.Message) (op byte, err error) {
 
 // findParts notes the parts of an envelope, and returns its op or 0.
 func (j *jsonEvents) findParts(envelope *decode.Layout) (op byte) {
-	for i, name := range envelope.Names().List {
-		switch value := envelope.Value(i); name {
-		case "before":
-			j.parts[before] = value
-		case "after":
-			j.parts[after] = value
-		case "source":
-			j.parts[origin] = value
-		case "op":
-			if len(value) == len(`"c"`) {
-				op = value[1]
-			}
+	j.members = envelope
+	if j.placed != envelope.Names() {
+		j.placed = envelope.Names()
+		for which := range j.places {
+			j.places[which] = slices.Index(j.placed.List, part(which).memberName())
 		}
 	}
-	return op
+
+	if text := j.textOf(opPart); len(text) == len(`"c"`) {
+		return text[1]
+	}
+	return 0
+}
+
+// textOf is nil if the event has no such part.
+func (j *jsonEvents) textOf(which part) []byte {
+	if j.members == nil || j.places[which] < 0 {
+		return nil
+	}
+	return j.members.Value(j.places[which])
 }
 
 func (j *jsonEvents) part(which part) (record format.Record, document []byte, err error) {
-	row, text := j.rows[which], j.parts[which]
+	row, text := j.rows[which], j.textOf(which)
 	switch {
 	case j.isFlattened && which == after:
 		j.isOpen[after] = true
@@ -188,16 +206,7 @@ func (j *jsonEvents) whole() (format.Record, error) {
 }
 
 func (j *jsonEvents) mayLack(_ *source.Message, which part, p *Placeholder) bool {
-	if !j.isOpen[which] {
-		return false
-	}
-
-	for _, value := range j.rows[which].layout.Values {
-		if p.mayBeInJSON(value) {
-			return true
-		}
-	}
-	return false
+	return j.isOpen[which] && p.mayBeInRow(j.rows[which].layout)
 }
 
 func (j *jsonEvents) key(m *source.Message) (format.Record, error) {

@@ -28,6 +28,12 @@ type jsonRow struct {
 	// shortcuts has for each name the column of shortcutsTo whose shortcut its value may take, or NoShortcut.
 	shortcuts   []int
 	shortcutsTo *format.Row
+	bindings    []decode.Binding // to shortcutsTo
+
+	head    *decode.HeadStart
+	intakes []decode.Intake
+	// hasHeadStart says that the row of the next Fill has most of the fields already.
+	hasHeadStart bool
 
 	scalar datum.Scalar
 	// alias is that of the value which convert has last been given.
@@ -37,10 +43,12 @@ type jsonRow struct {
 }
 
 func newJSONRow(cfg Options, guesses bool) *jsonRow {
+	layout := decode.NewLayout()
 	return &jsonRow{
 		textDecimals: cfg.Decimals == "text",
 		guesses:      guesses,
-		layout:       decode.NewLayout(),
+		layout:       layout,
+		head:         layout.HeadStart(),
 		names:        &datum.Names{},
 		interpreter:  datum.Interpreter{Zone: cfg.Zone()},
 	}
@@ -62,11 +70,16 @@ func (j *jsonRow) open(object []byte, schema *connectSchema) error {
 }
 
 func (j *jsonRow) Fill(row *format.Row) error {
-	bindings := row.Bindings(j.names)
+	if j.hasHeadStart {
+		j.hasHeadStart = false
+		return j.fillLeft(row)
+	}
 	if j.shortcutsTo != row {
-		j.findShortcuts(row, bindings)
+		j.findShortcuts(row)
+		j.aimHeadStart(row)
 	}
 
+	bindings := j.bindings
 	for i := 0; ; i++ {
 		i = row.PutPlain(j.shortcuts, j.layout, i)
 		if i == len(bindings) {
@@ -82,11 +95,11 @@ func (j *jsonRow) Fill(row *format.Row) error {
 }
 
 // findShortcuts finds the fields in which neither a schema nor a guess changes what their column's shortcut takes.
-func (j *jsonRow) findShortcuts(row *format.Row, bindings []decode.Binding) {
-	j.shortcutsTo = row
+func (j *jsonRow) findShortcuts(row *format.Row) {
+	j.shortcutsTo, j.bindings = row, row.Bindings(j.names)
 	j.shortcuts = j.shortcuts[:0]
 	for i, schema := range j.members {
-		b, isPlain := &bindings[i], false
+		b, isPlain := &j.bindings[i], false
 		switch {
 		case b.Builder == nil || !b.Builder.Type.Scalar():
 		case schema != nil:

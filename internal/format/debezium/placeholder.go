@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"chsink/internal/datum"
+	"chsink/internal/decode"
 )
 
 // DefaultPlaceholder is what connectors send for a large value that has not changed.
@@ -25,6 +26,8 @@ type Placeholder struct {
 	// shortest is the length of the shortest form in JSON, and firstNumber the start of the one in an array of integers.
 	shortest    int
 	firstNumber []byte
+	// openings has the starts of all forms in JSON.
+	openings decode.Openings
 	// avroLists are the items of that array in Avro, with and without the index of a union.
 	avroLists [][]byte
 }
@@ -44,6 +47,7 @@ func NewPlaceholder(setting string) *Placeholder {
 		value, base64.StdEncoding.AppendEncode(nil, value), base64.URLEncoding.AppendEncode(nil, value), hex.AppendEncode(nil, value),
 		nameUUID(value), slices.Concat([]byte("{"), quoted, []byte(":"), quoted, []byte("}")),
 	}
+	p.openings = openingsOf(p.texts)
 
 	for _, index := range []string{"", "\x00", "\x02"} {
 		var items []byte
@@ -66,16 +70,36 @@ func nameUUID(name []byte) []byte {
 	return scalar.Bytes
 }
 
-// mayBeInJSON is a quick look at one value. It is true for all that Is would find.
-func (p *Placeholder) mayBeInJSON(value []byte) bool {
-	isLongEnough := len(value) >= min(len(p.bytes)+len(`""`), len(`"00000000-0000-0000-0000-000000000000"`))
-	return isLongEnough && p.mayBeInLongJSON(value)
+// openingsOf has all arrays and objects, and the strings that start like one of the texts or with an escape.
+func openingsOf(texts [][]byte) (set decode.Openings) {
+	const isString, isContainer = 1, 2
+	set.First['"'], set.First['['], set.First['{'] = isString, isContainer, isContainer
+	for i := range set.Second {
+		set.Second[i] = isContainer
+	}
+
+	set.Second['\\'] |= isString
+	for _, text := range texts {
+		set.Second[text[0]] |= isString
+	}
+	return set
 }
 
-// mayBeInLongJSON is the part of mayBeInJSON that is not inlined.
-func (p *Placeholder) mayBeInLongJSON(value []byte) bool {
+// mayBeInRow is a quick look at the members of an object. It is true if Is would find any.
+func (p *Placeholder) mayBeInRow(row *decode.Layout) bool {
+	for i := row.NextOpening(&p.openings, 0); i < row.Len(); i = row.NextOpening(&p.openings, i+1) {
+		if p.mayBeInJSON(row.Value(i)) {
+			return true
+		}
+	}
+	return false
+}
+
+// mayBeInJSON is a quick look at one value. It is true for all that Is would find.
+func (p *Placeholder) mayBeInJSON(value []byte) bool {
 	const mostTimesLonger = 32 // for escapes and for white space
-	if len(value) > mostTimesLonger*p.shortest+100 {
+	leastLength := min(len(p.bytes)+len(`""`), len(`"00000000-0000-0000-0000-000000000000"`))
+	if len(value) < leastLength || len(value) > mostTimesLonger*p.shortest+100 {
 		return false
 	}
 

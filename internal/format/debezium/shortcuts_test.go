@@ -166,7 +166,8 @@ func TestQuickLookFindsEachSpellingOfThePlaceholder(t *testing.T) {
 				spelt := fmt.Sprintf(`%s\u%04x%s`, head[:len(head)-1], c, tail[1:])
 
 				for _, value := range []string{string(datum.AppendQuoted(nil, form)), spelt, "[ " + spelt + " ]"} {
-					if !p.mayBeInJSON([]byte(value)) {
+					row := decode.NewLayout()
+					if err := row.Split([]byte(`{"a":[],"v":` + value + `,"z":1}`)); err != nil || !p.mayBeInRow(row) {
 						t.Errorf("%s is not seen as the placeholder %q", value, setting)
 					}
 				}

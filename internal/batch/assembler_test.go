@@ -116,6 +116,19 @@ func TestRowsSealABatch(t *testing.T) {
 	b.expectSealed("a0:11-16", "a1:5-30")
 }
 
+func TestBatchWithAnIntentStaysInOneStore(t *testing.T) {
+	for withIntents, want := range map[bool][]string{true: {"a0:0-1 a2:0-1", "a1:0-1"}, false: {"a0:0-1 a1:0-1 a2:0-1"}} {
+		b := newBench(t, byRows(unlimited), withIntents)
+		for number, store := range []string{"broker-a", "broker-b", "broker-a"} {
+			partition := &source.Partition{Topic: "a", Name: strconv.Itoa(number)}
+			b.add(b.Assign(&source.Assignment{Partition: partition, IntentStore: store}), 1)
+		}
+
+		b.Flush()
+		b.expectSealed(want...)
+	}
+}
+
 func TestBytesSealABatch(t *testing.T) {
 	b := newBench(t, byBytes(10_000), false)
 	track := b.assign("a", 0)

@@ -41,6 +41,7 @@ func faults(kind Broker) []fault {
 
 		{name: "stale reads", only: nats, begin: answerFromThePast},
 		{name: "change of layout", only: nats, begin: changeLayout},
+		{name: "outside claim after a lost answer", only: nats, begin: claimInDoubt},
 		{name: "second owner", only: rocketMQ, begin: addSecondOwner},
 		{name: "second owner after a lost answer", only: rocketMQ, begin: addSecondOwnerInDoubt},
 		{name: "broker restart", only: rocketMQ, begin: restartBroker},

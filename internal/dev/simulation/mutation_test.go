@@ -79,7 +79,7 @@ func shortcuts() []shortcut {
 			edits: []string{"\t\t\tk.endLostClaims(state)\n", "", "entry := state.Find(mark.Claim.Partition)\n", "entry := state.Find(mark.Claim.Partition)\nif entry == nil { return false, source.ErrRevoked }\n"},
 		},
 		{
-			name: "claims outlast an intent of unknown outcome", file: "internal/checkpoint/keeper.go", broker: RocketMQ, finding: repeated,
+			name: "claims outlast an intent of unknown outcome", file: "internal/checkpoint/keeper.go", broker: NATS, finding: "is (lost|repeated)",
 			edits: []string{`isUnknown && intent != ""`, "isUnknown && false"},
 		},
 		{

@@ -11,48 +11,48 @@ import (
 
 // bucket models a key-value bucket of NATS, with a key for each topic. The scheduler's goroutine owns it.
 type bucket struct {
-	scheduler *scheduler
-	keys      map[string]*bucketKey
+	keys map[string]*bucketKey
 	// layout numbers the latest configuration of the partitions.
 	layout int
 }
 
 // bucketKey has every value that it has had. A revision is the place of one, and the first is empty.
 type bucketKey struct {
-	values [][]byte
+	scheduler *scheduler
+	values    [][]byte
 	// staleSpells counts the faults under which a read may give any revision from oldest on.
 	staleSpells, oldest int
 }
 
 func newBucket(s *scheduler, topics []string) *bucket {
-	b := &bucket{scheduler: s, keys: map[string]*bucketKey{}}
+	b := &bucket{keys: map[string]*bucketKey{}}
 	for _, topic := range topics {
-		b.keys[topic] = &bucketKey{values: make([][]byte, 1)}
+		b.keys[topic] = &bucketKey{scheduler: s, values: make([][]byte, 1)}
 	}
 	return b
 }
 
 func (k *bucketKey) latest() int { return len(k.values) - 1 }
 
-// keyRegister is a key as one process reaches it.
+// keyRegister is a key as one Keeper reaches it.
 type keyRegister struct {
-	process *process
+	via     caller
 	key     *bucketKey
 	subject string
 }
 
 func (r keyRegister) Load(ctx context.Context) (checkpoint.Snapshot, error) {
-	return ask(ctx, r.process, call{step: stepLoad, subject: r.subject}, func() (checkpoint.Snapshot, error) {
-		s, revision := r.process.scheduler, r.key.latest()
+	return ask(ctx, r.via, call{step: stepLoad, subject: r.subject}, func() (checkpoint.Snapshot, error) {
+		revision := r.key.latest()
 		if r.key.staleSpells > 0 {
-			revision = max(revision-pick(s, 0, 0, 1, 1, 2, 3, 10, 100), r.key.oldest)
+			revision = max(revision-pick(r.key.scheduler, 0, 0, 1, 1, 2, 3, 10, 100), r.key.oldest)
 		}
 		return checkpoint.Snapshot{Value: r.key.values[revision], Revision: int64(revision)}, nil
 	})
 }
 
 func (r keyRegister) Swap(ctx context.Context, revision int64, value []byte) error {
-	return r.process.call(ctx, call{step: stepOfSwap(ctx), subject: r.subject + " at " + itoa(revision)}, func() error {
+	return r.via.call(ctx, call{step: stepOfSwap(ctx), subject: r.subject + " at " + itoa(revision)}, func() error {
 		if revision != int64(r.key.latest()) {
 			return checkpoint.ErrConflict
 		}
@@ -109,7 +109,7 @@ func (c *natsClient) sync() {
 	for _, topic := range c.topicNames() {
 		s := &share{keeperStore: keeperStore{name: topic + " as " + id}}
 		s.partitions = slices.DeleteFunc(slices.Clone(c.broker.partitions), func(p *partition) bool { return p.Topic != topic })
-		s.keeper = checkpoint.NewKeeper(keyRegister{process: c.process, key: c.bucket.keys[topic], subject: s.name}, id)
+		s.keeper = checkpoint.NewKeeper(keyRegister{via: c.process, key: c.bucket.keys[topic], subject: s.name}, id)
 		s.attendee = checkpoint.NewMember(s.keeper, s, sessionTimeout)
 		c.shares = append(c.shares, s)
 		c.attendAfter(c.scheduler.latency(), s)
@@ -178,6 +178,25 @@ func answerFromThePast(w *world, strike func()) {
 	}
 	key.staleSpells++
 	w.undoAfter(w.scheduler.between(0, 6*time.Second), func() { key.staleSpells-- })
+}
+
+// claimInDoubt has one partition claimed from outside the group, as a seek does, just when
+// its owner does not know whether its intent is stored.
+func claimInDoubt(w *world, strike func()) {
+	w.setTrap(trap{step: stepRecord, spring: func(*process) fate {
+		strike()
+		return fate{answerIsLost: true, onceServed: func() {
+			p := pick(w.scheduler, w.broker.partitions...)
+			key := w.bucket.keys[p.Topic]
+			if key.staleSpells > 0 || key.latest() == 0 {
+				return // the scheduler's goroutine cannot wait out a conflict
+			}
+			outsider := checkpoint.NewKeeper(keyRegister{via: &directCaller{}, key: key}, "outsider-"+strconv.Itoa(key.latest()))
+			if _, err := outsider.Claim(context.Background(), []string{p.Name}, nil); err != nil {
+				w.failures = append(w.failures, err)
+			}
+		}}
+	}})
 }
 
 // changeLayout reaches one member now, and the others one by one. No other follows until all have it,

@@ -146,7 +146,9 @@ func (k *Keeper) beginClaims(stored *State, partitions []string) (claims []*Clai
 // If one does not, that claim has ended and the error is source.ErrRevoked.
 //
 // If an intent may or may not have been stored, all the claims end. Otherwise one partition's next
-// owner could replay the batch while this instance sends the other partitions' part of it under a new token.
+// owner could replay the whole batch while this instance sends only the other partitions' part under the
+// same token, and ClickHouse would drop whichever came second. For the same reason, a source whose
+// write has succeeded must not report an error.
 func (k *Keeper) Write(ctx context.Context, intent string, marks []Mark) error {
 	return k.inTurn(ctx, func() error {
 		_, err := k.update(ctx, func(state *State) (mustStore bool, err error) {

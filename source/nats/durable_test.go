@@ -3,7 +3,9 @@ package nats
 import (
 	"fmt"
 	"testing"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"chsink/internal/dev/testenv"
@@ -114,7 +116,7 @@ func TestTheServersLimitOnUnacknowledgedMessagesIsKept(t *testing.T) {
 	server := testenv.OwnNATS(t, testserver.NATSOptions{Version: *serverVersion, JetStream: "limits { max_ack_pending: 2 }"})
 	s := sceneOn(t, testenv.NewJetStream(t, server), "limited", jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
 	s.produce("a1", "a2")
-	i := s.join()
+	i := s.join(func(i *instance) { i.config.SessionTimeout = time.Hour }) // so that nothing is delivered again
 	i.awaitValues("a1", "a2")
 
 	// Only heartbeats come now, and the lag must rise all the same.
@@ -184,4 +186,25 @@ func TestSeekingForwardEmptiesAWorkQueue(t *testing.T) {
 	i.setRoom(true)
 	i.awaitValues("a3")
 	s.awaitStored(1)
+}
+
+func TestLookupsOfInterleavedFiltersShareRoundTrips(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
+	var messages []*nats.Msg
+	for i := range 180 {
+		messages = append(messages, &nats.Msg{Subject: s.subject(fmt.Sprint(i % 6))})
+	}
+	s.js.Send(messages...)
+	v, err := s.open().viewOf(t.Context(), s.name)
+	testenv.Check(t, err)
+
+	runs, found := 0, 0
+	testenv.Check(t, v.lookUp(t.Context(), v.partition(s.subject("5")), 1, 181, leastPullBytes, func(fetched run) error {
+		runs++
+		found += len(fetched.messages)
+		return nil
+	}))
+	if found != 30 || runs > 8 {
+		t.Errorf("found %d messages in %d runs", found, runs)
+	}
 }

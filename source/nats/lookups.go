@@ -60,9 +60,18 @@ func (l *lookups) fetch(ctx context.Context, from, stop int64) (run, error) {
 		}
 	}
 
-	fitting := l.bytes * len(r.messages) / max(bytes, 1)
-	l.width = max(min(2*len(r.messages), fitting, mostLookups), 1)
+	l.width = l.widthAfter(r, bytes)
 	return r, nil
+}
+
+// widthAfter is 1 where a filter's messages are far apart, as all lookups would bring the same one.
+func (l *lookups) widthAfter(r run, bytes int) int {
+	sequences, messages := r.end-r.start, int64(len(r.messages))
+	if sequences > messages*mostLookups/2 {
+		return 1
+	}
+	fitting := int64(l.bytes) * messages / int64(max(bytes, 1))
+	return int(max(min(2*sequences, fitting, mostLookups), 1))
 }
 
 // next has the first message at or behind each of the next sequences, or nil where there is none.

@@ -131,7 +131,8 @@ func (l *layout) newEntry(filter string, known []checkpoint.Entry, start int64) 
 }
 
 // inherit finds a new filter's position, which is Gone if none of its subjects has been read. If they have
-// not all been read equally far, no position is right, and the earliest stands in as a reset.
+// not all been read equally far, no position is right, and the earliest stands in as a reset. But that is never
+// the position at which a filter was split, as everything since then would be repeated.
 func inherit(filter string, known []checkpoint.Entry) (position source.Position, reset string) {
 	var positions []source.Position
 	isCovered := false
@@ -147,8 +148,11 @@ func inherit(filter string, known []checkpoint.Entry) (position source.Position,
 	}
 
 	position = slices.Min(positions)
-	if !isCovered || slices.Max(positions) != position {
-		reset = subjectsChanged
+	if isCovered && slices.Max(positions) == position {
+		return position, reset
 	}
-	return position, reset
+	if isCovered {
+		position = slices.Min(positions[:len(positions)-1])
+	}
+	return position, subjectsChanged
 }

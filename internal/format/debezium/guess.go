@@ -134,7 +134,7 @@ func (j *jsonRow) guessTime(value []byte, t *column.Type) (*connectSchema, error
 	switch {
 	case value[0] == '{':
 		return j.schemaMeaning(datum.TimestampParts, 0), nil
-	case bytes.HasSuffix(value, []byte(`Z"`)) && bytes.IndexByte(value, ':') < 0:
+	case bytes.HasSuffix(value, []byte(`Z"`)) && !j.hasTimeOfDay(value):
 		return j.textMeaning(datum.DateText), nil
 	case bytes.HasPrefix(value, []byte(`"+`)) || bytes.HasPrefix(value, []byte(`"-`)):
 		return j.textMeaning(datum.ZonedText), nil // perhaps a year outside 0 to 9999
@@ -155,6 +155,12 @@ func (j *jsonRow) guessTime(value []byte, t *column.Type) (*connectSchema, error
 		return j.localMeaning(datum.Timestamp, digits), nil
 	}
 	return nil, nil
+}
+
+// hasTimeOfDay tells a timestamp, whose Z means UTC, from a date, whose Z means nothing. 20250304T050607Z has no colon.
+func (j *jsonRow) hasTimeOfDay(value []byte) bool {
+	text := j.walker.Text(value)
+	return bytes.IndexByte(text, ':') >= 0 || bytes.IndexByte(text, 'T') >= 0
 }
 
 // guessUnit finds the unit of a whole number that is meant for a date or time.

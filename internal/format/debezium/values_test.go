@@ -238,6 +238,8 @@ func TestGuessesWithoutASchema(t *testing.T) {
 	r.checkGuess(`-86400000`, "Date32", `"1969-12-31"`)
 	r.checkGuess(`1741046400000000`, "DateTime", `"2025-03-04T00:00:00Z"`)
 	r.checkGuess(`"2025-03-04Z"`, "Date", `"2025-03-04"`)
+	r.checkGuess(`"20250304T050607Z"`, "DateTime('Asia/Tokyo')", `"2025-03-04T05:06:07Z"`)
+	r.checkGuess(`"2025-03-04 05\u003a06\u003a07Z"`, "DateTime('Asia/Tokyo')", `"2025-03-04T05:06:07Z"`)
 	r.checkGuess(`"05:06:07Z"`, "Time", `"05:06:07"`)
 	r.checkGuess(`"B88="`, "Decimal(9, 2)", `!looks like a binary decimal`)
 

@@ -141,6 +141,81 @@ func TestAHeadStartNoticesEachSmallChange(t *testing.T) {
 	}
 }
 
+func TestAHeadStartIsChargedAsTheGeneralWayIs(t *testing.T) {
+	s := stream("nums Array(Int64); tags Array(String); day Date", decode.Rule{Name: "day", Layout: "2006-01-02Z07:00"})
+	rows := map[string]string{
+		"an array follows one that is left": `{"nums":[1,2],"tags":["p","q"]}`,
+		"a guess reads a date":              `{"day":"2025-03-04Z"}`, // the layout takes it too, but only the guess is charged
+	}
+
+	for name, row := range rows {
+		quick, general := s.decoder(t), s.decoder(t)
+		messages := s.messages(update(row), update(row))
+		refusals := 0
+
+		const enough = 128
+		for left := range enough {
+			quick.read = withAllowance(quick, left, quick.dispatcher.stream.read)
+			general.read = withAllowance(general, left, withoutHeadStart(general.dispatcher.stream))
+			got, want := decodeBriefly(quick, messages), decodeBriefly(general, messages)
+			if !isSameContent(got, want) {
+				t.Fatalf("%s, with %d bytes left\n got %s\nwant %s", name, left, outcome(got), outcome(want))
+			}
+			refusals += len(want.Rejected)
+		}
+		if refusals == 0 || refusals == enough*len(messages) {
+			t.Errorf("%s: %d refusals, so the limit was never crossed", name, refusals)
+		}
+	}
+}
+
+// withAllowance leaves each message only that many bytes for its rows.
+func withAllowance(d *Decoder, left int, read func(*source.Message) error) func(*source.Message) error {
+	return func(m *source.Message) error {
+		if err := d.tables[0].Spend(decode.Allowance(d.plans.transcoder.options.MaxMessageBytes) - left); err != nil {
+			return err
+		}
+		return read(m)
+	}
+}
+
+func TestAHeadStartLeavesNothingForLaterEvents(t *testing.T) {
+	const row = `{"id":1,"e":"a","label":"x","n":5,"tags":["p"]}`
+	with := func(old, other string) string { return strings.Replace(row, old, other, 1) }
+	insert := func(after string) string { return change("postgresql", "c", "null", after) }
+	const tombstone = ""
+	events := []string{
+		insert(row), insert(with(`"id":1`, `"id":2`)), insert(with(`"a"`, `"c"`)), insert(with(`"a"`, "null")), insert(with(`"x"`, "null")),
+		insert(with("5", "null")), insert(with(`"p"`, "null")), insert(with(`"x"`, `"__debezium_unavailable_value"`)),
+		insert(with(`"n":5`, `"n":5,"n":6`)), insert(with(`"n":5`, `"N":6,"n":5`)), insert(`{"n":7,"id":3}`), insert(row)[:60],
+		change("postgresql", "d", with(`"a"`, "null"), row), change("mysql", "u", with(`"a"`, `"b"`), row), tombstone,
+	}
+
+	byColumn := stream("id Int32; e Enum8('a' = 1, 'b' = 2); label LowCardinality(String); n Nullable(Int8); tags Array(String)")
+	byKey := byColumn
+	byColumn.ShardBy = "id"
+	byKey.key, byKey.keys = `{"id":1}`, table.Keys{Engine: "ReplacingMergeTree", Sorting: []string{"e", "id"}}
+
+	for _, s := range []shape{byColumn, byKey} {
+		quick, general := s.decoder(t, 1), s.decoder(t, 1)
+		general.read = withoutHeadStart(general.dispatcher.stream)
+
+		for _, first := range events {
+			for _, second := range events {
+				messages := s.messages(events[0], first, second, events[0], second, first, events[1])
+				for i := range messages {
+					if string(messages[i].Value) == tombstone {
+						messages[i].Value = nil
+					}
+				}
+				if got, want := decodeBriefly(quick, messages), decodeBriefly(general, messages); !isSameContent(got, want) {
+					t.Fatalf("%s\n%s\n got %s\nwant %s", first, second, outcome(got), outcome(want))
+				}
+			}
+		}
+	}
+}
+
 func TestAHeadStartHasTheRowOnceTheEventIsOpen(t *testing.T) {
 	s := stream("id Int32; s String")
 	decoder, event := s.decoder(t), change("postgresql", "c", "null", `{"id":1,"s":"a"}`)

@@ -181,3 +181,18 @@ func TestCheckpointThatHasLostRecordsCausesNoReplay(t *testing.T) {
 	i.awaitValues("a", "b", "c")
 	i.awaitStart(2, "")
 }
+
+func TestLockOfAnOwnerThatDiedUnseenIsFreed(t *testing.T) {
+	cluster := newDouble(t, rocketdouble.Options{})
+	a := cluster.Master("a", 1)
+	dead := openOn(t, cluster, source.Start{}, exactlyOnce)
+	testenv.Check(t, takeOver(dead, doubleTopic, "open", checkpoint.Mark{}))
+	a.SetLock(0, as[*consumer](dead).id)
+
+	// The only member takes the queue anyway, but the lock would keep out the next.
+	i := runExact(t, cluster)
+	i.awaitStart(0, "open")
+	if holder := a.Holder(0); holder != as[*consumer](i).id {
+		t.Errorf("the lock is held by %s", holder)
+	}
+}

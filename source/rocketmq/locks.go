@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"chsink/internal/remoting"
 )
@@ -40,6 +41,35 @@ func (s *session) lock(ctx context.Context, keys []queueKey) (map[queueKey]bool,
 		granted[key] = true
 	}
 	return granted, nil
+}
+
+// lockToTake is lock, but first frees any that is held by a dead member whom this instance has never seen. Only
+// a checkpoint names such a holder, and only until the queue is claimed. Without one, the lock expires in a minute.
+func (s *session) lockToTake(ctx context.Context, keys []queueKey, members []string) (map[queueKey]bool, error) {
+	granted, err := s.lock(ctx, keys)
+	if err != nil || len(granted) >= len(keys) || s.consumer.keeperOf(keys[0]) == nil {
+		return granted, err
+	}
+	state, err := s.consumer.keeperOf(keys[0]).Read(ctx)
+	if remoting.Refused(err, remoting.NoTopic) {
+		return granted, nil
+	} else if err != nil {
+		return nil, s.consumer.explainLog(s.broker.name, err)
+	}
+
+	ofDead := map[string][]queueKey{}
+	for _, key := range keys {
+		if entry := state.Find(key.name()); !granted[key] && entry != nil && !slices.Contains(members, entry.Owner) {
+			ofDead[entry.Owner] = append(ofDead[entry.Owner], key)
+		}
+	}
+	if len(ofDead) == 0 {
+		return granted, nil
+	}
+	for owner, held := range ofDead {
+		s.unlock(ctx, owner, held)
+	}
+	return s.lock(ctx, keys)
 }
 
 // unlock gives up a holder's locks. It needs no answer: a lock that stays expires.

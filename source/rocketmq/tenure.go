@@ -7,7 +7,7 @@ import (
 
 // take locks queues and begins to read them. It returns those whose locks someone else holds.
 func (s *session) take(ctx context.Context, l *listing, keys []queueKey) (lockedOut []queueKey, err error) {
-	granted, err := s.lock(ctx, keys)
+	granted, err := s.lockToTake(ctx, keys, l.members)
 	if err != nil {
 		return nil, err
 	}

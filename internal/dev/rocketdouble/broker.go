@@ -199,6 +199,12 @@ func (b *Broker) Members() (ids []string) {
 // SetLock gives a queue's lock to a member, or with an empty id frees it.
 func (b *Broker) SetLock(queue int, holder string) { b.change(func() { b.locks[queue] = holder }) }
 
+// Holder names the member that has a queue's lock.
+func (b *Broker) Holder(queue int) (id string) {
+	b.change(func() { id = b.locks[queue] })
+	return id
+}
+
 // SetCode has the broker answer requests of one kind with another code. It still stores a message that is sent.
 func (b *Broker) SetCode(request, reply int) { b.change(func() { b.codes[request] = reply }) }
 

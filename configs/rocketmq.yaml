@@ -9,6 +9,7 @@ sources:
     type: rocketmq
     brokers: [localhost:9876]   # the name servers, or a 5.x proxy
     group: chsink
+    # intent_topic: chsink_intents   # where exactly_once records its batches, on each broker
     # username: ${ROCKETMQ_ACCESS_KEY}
     # password: ${ROCKETMQ_SECRET_KEY}
     # tls: {ca_file: ca.pem}
@@ -19,6 +20,7 @@ clickhouse:
 mappings:
   - topic: order_events
     table: order_events
+    delivery: exactly_once   # sink check says what the brokers need for it
     tags: [paid, shipped]
     columns:
       - {name: event, meta: header.TAGS}

@@ -19,8 +19,16 @@ import (
 func (r *rocketRig) mqadmin(line string) {
 	r.Helper()
 	out, err := r.rocket.MQAdmin(strings.Fields(line)...)
-	r.Logf("mqadmin %s:\n%.1500s", line, out)
+	r.Logf("mqadmin %s:\n%.1500s", line, regexp.MustCompile(`.*\|-(INFO|WARN).*\n`).ReplaceAllString(out, ""))
 	testenv.Check(r, err)
+}
+
+// updateTopic is what mqadmin updateTopic sends.
+func (r *rocketRig) updateTopic(topic, queues, perm string) {
+	r.Helper()
+	r.rocket.Request(17, topic, 0, remoting.Fields{
+		"defaultTopic": "TBW102", "readQueueNums": queues, "writeQueueNums": queues, "perm": perm, "topicFilterType": "SINGLE_TAG", "order": "false",
+	}, nil)
 }
 
 // followAdvice runs sink check, and then the command that it prints, until sink check is content.
@@ -42,7 +50,7 @@ func TestDeployedRocketMQExactlyOnce(t *testing.T) {
 	eachRocketMQ(t, func(t *testing.T, version string) {
 		r := newRocketRigOn(t, testenv.OwnRocketMQ(t, testserver.RocketMQOptions{Version: version}), 2, windowedIDs)
 		r.killAtEachStep()
-		r.mqadmin(fmt.Sprintf("updateTopic -n %s -b %s -t chsink_intents -r 1 -w 1 -p 2", r.rocket.NameServer, r.rocket.Address))
+		r.updateTopic("chsink_intents", "1", "2")
 		r.followAdvice(1, "must be readable and writable")
 
 		// An operator goes back while sink runs, and then while it is stopped.
@@ -71,10 +79,11 @@ func TestDeployedRocketMQExactlyOnce(t *testing.T) {
 		sink.terminate()
 
 		// The topic is made anew, and grows beyond the group's positions.
-		r.mqadmin(fmt.Sprintf("deleteTopic -n %s -c test -t %s", r.rocket.NameServer, r.name))
-		r.rocket.Create(r.name, 2)
+		const deleteTopic, updateSettings = 215, 25
+		_, err := r.rocket.Ask(t.Context(), remoting.Command{Code: deleteTopic, Fields: remoting.Fields{"topic": r.name}})
+		r.updateTopic(r.name, "2", "6")
 		if end := r.rocket.End(r.name, 0); end != 0 {
-			t.Fatalf("the new topic ends at %d", end)
+			t.Fatalf("the new topic ends at %d, after a deletion that gave %v", end, err)
 		}
 		r.db.Query("TRUNCATE TABLE t")
 		r.produce(2, 0, 1000)
@@ -83,9 +92,10 @@ func TestDeployedRocketMQExactlyOnce(t *testing.T) {
 		}
 		r.expectIDs("t", 0, 1000)
 
-		// This is why sink check does not print that command.
-		r.mqadmin(fmt.Sprintf("updateBrokerConfig -n %s -b %s -k flushDiskType -v SYNC_FLUSH", r.rocket.NameServer, r.rocket.Address))
-		_, err := r.rocket.Ask(t.Context(), remoting.Command{Code: 10, Body: []byte("{}"), Fields: remoting.Fields{
+		// This is what mqadmin updateBrokerConfig sends, and why sink check does not print that command.
+		_, err = r.rocket.Ask(t.Context(), remoting.Command{Code: updateSettings, Body: []byte("flushDiskType=SYNC_FLUSH")})
+		testenv.Check(t, err)
+		_, err = r.rocket.Ask(t.Context(), remoting.Command{Code: 10, Body: []byte("{}"), Fields: remoting.Fields{
 			"topic": r.name, "queueId": "0", "producerGroup": "test", "defaultTopic": "TBW102", "defaultTopicQueueNums": "1", "sysFlag": "0", "bornTimestamp": "1", "flag": "0",
 		}})
 		r.expectText(fmt.Sprint(err), "ClassCastException")

@@ -97,8 +97,8 @@ func TestRocketMQCommandsUnderExactlyOnce(t *testing.T) {
 	r.db.Query("DELETE FROM t WHERE id = 40")
 	r.expectTotals(r.audit(0, file, "--repair"), audit.Totals{Rows: 100, Repaired: 1})
 
-	sink.control(0, "seek", "--to", "40")
-	r.db.Await("SELECT count(), countIf(id >= 80) FROM t", "120\t40")
+	sink.control(0, "seek", "--topic", r.name, "--partition", "broker-a/0", "--to", "40")
+	r.db.Await("SELECT count(), countIf(id >= 80) FROM t", "110\t30")
 	r.rocket.AwaitNoLag(r.name, r.name, 2)
 	sink.terminate()
 

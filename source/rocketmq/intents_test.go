@@ -120,7 +120,7 @@ func TestGroupsShareTheLogOfIntentsOnRocketMQ(t *testing.T) {
 	owner := open(0).run()
 	owner.awaitValues("a", "b")
 	expectFence(owner, open(0), topic)
-	owner.stop()
+	owner.failFlushes().stop()
 
 	const groups = 20
 	var writers errgroup.Group

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,6 +28,27 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 		broker.ExactlyOnce = true
 		sourcetest.Run(t, broker)
 	})
+	t.Run("broadcasting", func(t *testing.T) { sourcetest.Run(t, broadcastingBroker(t)) })
+}
+
+// broadcastingBroker has all members of a group use one offset file, in turn.
+func broadcastingBroker(t *testing.T) sourcetest.Broker {
+	clustering, dir := suiteBroker(t), t.TempDir()
+	broker := clustering
+	broker.Open = func(t *testing.T, cfg source.Config) source.Source {
+		cfg.OffsetDir = dir
+		return clustering.Open(t, cfg)
+	}
+	broker.NewTopic = func(t *testing.T, partitions int) string {
+		if slices.Contains([]string{"HandsPartitionsOver", "RecordsAnIntentOnAllItsPartitions", "StoresNothingOnceRevoked"}, path.Base(t.Name())) {
+			t.Skip("broadcasting members share no queues")
+		}
+		return clustering.NewTopic(t, partitions)
+	}
+	broker.LosePosition = func(t *testing.T, topic string) {
+		testenv.Check(t, offsetFileOf(dir, topic).store(t.Context(), map[queueKey]int64{{topic, "broker-a", 0}: 1000}))
+	}
+	return broker
 }
 
 func suiteBroker(t *testing.T) sourcetest.Broker {

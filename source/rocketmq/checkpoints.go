@@ -38,7 +38,7 @@ func (c *consumer) keeperOf(key queueKey) *checkpoint.Keeper {
 // outranks reports whether an offset holds against an entry. It does only if the checkpoint has never
 // been so far, which means that the group has read on without it. An earlier one may be a late commit.
 func outranks(offset int64, entry *checkpoint.Entry) bool {
-	return entry == nil || source.Position(offset) > entry.Furthest
+	return entry == nil || entry.Position == source.Gone || source.Position(offset) > entry.Furthest
 }
 
 // groupPositions are a clustering group's offsets, as its checkpoints correct them.
@@ -94,19 +94,19 @@ func (c *consumer) claimStarts(ctx context.Context, keys []queueKey, starts map[
 	if err != nil {
 		return err
 	}
-	withoutOffset := slices.DeleteFunc(slices.Clone(keys), func(key queueKey) bool {
-		_, found := offsets[key]
-		return found
-	})
-	firsts, err := askQueues(ctx, withoutOffset, func(ctx context.Context, key queueKey) (int64, error) { return c.locate(ctx, key, source.Start{}) })
+	firsts, err := askQueues(ctx, keys, func(ctx context.Context, key queueKey) (int64, error) { return c.locate(ctx, key, source.Start{}) })
 	if err != nil {
 		return err
 	}
 
 	claims, err := c.claim(ctx, keys, func(key queueKey, entry *checkpoint.Entry) {
+		isNew := entry.Position == source.Gone
 		adopt(entry, starts[key])
-		if first, isGone := firsts[key]; isGone {
-			rewindUnproven(entry, first)
+		if isNew { // an entry that has expired may have been so far, and its last commit may be late
+			entry.Furthest = max(entry.Furthest, source.Position(firsts[key]))
+		}
+		if _, found := offsets[key]; !found {
+			rewindUnproven(entry, firsts[key])
 		}
 	})
 	for i, claim := range claims {

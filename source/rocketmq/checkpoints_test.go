@@ -196,3 +196,22 @@ func TestLockOfAnOwnerThatDiedUnseenIsFreed(t *testing.T) {
 		t.Errorf("the lock is held by %s", holder)
 	}
 }
+
+func TestCommitFromBeforeAnExpiryErasesNoIntent(t *testing.T) {
+	i, a := exactReader(t, rocketdouble.Options{}, "a", "b")
+	i.stop()
+	a.SetOffset(0, 0) // as the commit of 2 is still on its way
+	a.Expire()
+	a.Produce(0, "c")
+	i = runExact(t, i.cluster)
+	i.awaitValues("c")
+	testenv.Check(t, i.record("open", i.at(0)))
+	i.failFlushes().stop()
+
+	a.SetOffset(0, 2)
+	i = runExact(t, i.cluster)
+	i.awaitQueues(1)
+	if a := i.marks()[0].Assignment; a.Start != 0 || a.Intent != "open" {
+		t.Errorf("the assignment is %+v", a)
+	}
+}

@@ -181,3 +181,37 @@ func TestCheckpointThatHasLostRecordsCausesNoReplay(t *testing.T) {
 	i.awaitValues("a", "b", "c")
 	i.awaitStart(2, "")
 }
+
+func TestLockOfAnOwnerThatDiedUnseenIsFreed(t *testing.T) {
+	cluster := newDouble(t, rocketdouble.Options{})
+	a := cluster.Master("a", 1)
+	dead := openOn(t, cluster, source.Start{}, exactlyOnce)
+	testenv.Check(t, takeOver(dead, doubleTopic, "open", checkpoint.Mark{}))
+	a.SetLock(0, as[*consumer](dead).id)
+
+	// The only member takes the queue anyway, but the lock would keep out the next.
+	i := runExact(t, cluster)
+	i.awaitStart(0, "open")
+	if holder := a.Holder(0); holder != as[*consumer](i).id {
+		t.Errorf("the lock is held by %s", holder)
+	}
+}
+
+func TestCommitFromBeforeAnExpiryErasesNoIntent(t *testing.T) {
+	i, a := exactReader(t, rocketdouble.Options{}, "a", "b")
+	i.stop()
+	a.SetOffset(0, 0) // as the commit of 2 is still on its way
+	a.Expire()
+	a.Produce(0, "c")
+	i = runExact(t, i.cluster)
+	i.awaitValues("c")
+	testenv.Check(t, i.record("open", i.at(0)))
+	i.failFlushes().stop()
+
+	a.SetOffset(0, 2)
+	i = runExact(t, i.cluster)
+	i.awaitQueues(1)
+	if a := i.marks()[0].Assignment; a.Start != 0 || a.Intent != "open" {
+		t.Errorf("the assignment is %+v", a)
+	}
+}

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -37,18 +38,39 @@ func (a *audit) hasDeletions(earliest source.Position) bool {
 }
 
 // addFormer takes in one server's answer about a former filter.
-func (e *topicExtent) addFormer(more census.Extent) error {
+func (t *target) addFormer(more census.Extent) error {
+	e := t.topics[more.Topic]
 	offsets := census.Range{Partition: &source.Partition{Topic: more.Topic, Name: more.Partition}, Start: more.FirstAboveZero, End: more.Last + 1}
 	if known, isKnown := e.former[more.Partition]; isKnown {
 		offsets.Start, offsets.End = min(offsets.Start, known.Start), max(offsets.End, known.End)
 	} else if len(e.former) >= mostFormer {
-		return fmt.Errorf("has rows of %s from more than %d other filters than the mapping's, which is the limit; "+
-			"see whether its partition column holds something else", more.Topic, mostFormer)
+		return fmt.Errorf("%s has rows of %s from more than %d other filters than the mapping's, which is the limit; "+
+			"see whether its partition column holds something else", t.name, more.Topic, mostFormer)
 	}
 
 	e.former[more.Partition] = offsets
-	e.heap += more.AtZero
 	return nil
+}
+
+// isUnlisted reports whether an answer has rows of an audited topic, in a partition that the broker does not list.
+func (t *target) isUnlisted(e census.Extent) bool {
+	topic := t.topics[e.Topic]
+	return topic != nil && topic.partitions[e.Partition] == nil && e.Rows > 0
+}
+
+// surveyFormerAgain finds the rows that replays have added since the survey. Those name the filters of their letters.
+func (t *target) surveyFormerAgain(ctx context.Context) error {
+	if !t.isCounted() {
+		return nil
+	}
+
+	var overflow error
+	err := t.counter.Survey(ctx, slices.Sorted(maps.Keys(t.topics)), func(e census.Extent) {
+		if t.isUnlisted(e) {
+			overflow = cmp.Or(overflow, t.addFormer(e))
+		}
+	})
+	return cmp.Or(err, overflow)
 }
 
 // formerEnd is the offset behind the last row of any former filter, or 0.

@@ -80,3 +80,26 @@ func TestRowsOfAFormerFilterMayBeFromAnEarlierTopic(t *testing.T) {
 		t.Errorf("got\n%s%s", report.Text(), report.Summary)
 	}
 }
+
+func TestReplayUnderAFormerFilterDuringTheAuditIsNotMissing(t *testing.T) {
+	var w *world
+	w = splitWorld(func(filter int, _ int64) int {
+		if filter == 2 && w.hasReplayedRows {
+			return 1
+		}
+		return 0
+	})
+	w.isReplaying = true
+
+	if report := w.audit(t); report.Totals != (Totals{Rows: 9000}) {
+		t.Errorf("got\n%s%s", report.Text(), report.Summary)
+	}
+}
+
+func TestRowsOfFormerFiltersFillTheWindow(t *testing.T) {
+	l := &ledger{}
+	l.postpone(&page{tables: []pageTable{{hasFormer: true, storedRows: 5, due: []run{{labels: 1000, rows: 1}}}}})
+	if l.windowRows != 1005 {
+		t.Errorf("the window has %d rows", l.windowRows)
+	}
+}

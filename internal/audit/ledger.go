@@ -177,9 +177,15 @@ func (l *ledger) postpone(p *page) {
 	l.window = append(l.window, p)
 	l.windowBytes += p.size()
 	for i := range p.tables {
-		if entry := &p.tables[i]; !entry.isBalanced {
-			l.windowRows += entry.storedRows
-			l.windowBytes += runBytes * max(cap(entry.due), int(min(entry.storedRows, census.BucketOffsets)))
+		entry := &p.tables[i]
+		if entry.isBalanced {
+			continue
+		}
+
+		l.windowRows += entry.storedRows
+		l.windowBytes += runBytes * max(cap(entry.due), int(min(entry.storedRows, census.BucketOffsets)))
+		if entry.hasFormer {
+			l.windowRows += uint64(countRows(entry.due)) // nothing has counted the rows of former filters yet
 		}
 	}
 }
@@ -187,7 +193,7 @@ func (l *ledger) postpone(p *page) {
 // settle recounts the pages that wait, has them repaired if that is wanted, and records them.
 func (l *ledger) settle(ctx context.Context) error {
 	if slices.ContainsFunc(l.window, func(p *page) bool { return p.hasReplays }) {
-		if err := catchUp(ctx, l.targets...); err != nil {
+		if err := l.followReplays(ctx); err != nil {
 			return err
 		}
 	}
@@ -204,6 +210,19 @@ func (l *ledger) settle(ctx context.Context) error {
 		l.record(p)
 	}
 	l.window, l.windowBytes, l.windowRows = nil, 0, 0
+	return nil
+}
+
+// followReplays has later scans see the rows of the dead letters that have been replayed by now.
+func (l *ledger) followReplays(ctx context.Context) error {
+	if err := catchUp(ctx, l.targets...); err != nil || !l.audit.readsSubjects() {
+		return err
+	}
+	for _, t := range l.targets {
+		if err := t.surveyFormerAgain(ctx); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

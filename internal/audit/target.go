@@ -131,20 +131,18 @@ func (t *target) survey(ctx context.Context, a *audit, topics []string, partitio
 	var overflow error
 	err := t.counter.Survey(ctx, topics, func(e census.Extent) {
 		t.addExtent(e)
-		switch topic := t.topics[e.Topic]; {
-		case topic == nil || topic.partitions[e.Partition] != nil || e.Rows == 0:
+		switch {
+		case !t.isUnlisted(e):
 		case a.readsSubjects():
-			overflow = cmp.Or(overflow, topic.addFormer(e))
+			overflow = cmp.Or(overflow, t.addFormer(e))
+			t.topics[e.Topic].heap += e.AtZero
 			a.report.note("%s has rows of %s that other filters than the mapping's have read. They count wherever one of its filters has their message.", t.name, e.Topic)
 		default:
 			a.report.addAbsent(source.Partition{Topic: e.Topic, Name: e.Partition})
 		}
 	})
-	if err != nil {
+	if err := cmp.Or(err, overflow); err != nil {
 		return err
-	}
-	if overflow != nil {
-		return fmt.Errorf("%s %w", t.name, overflow)
 	}
 
 	for _, p := range partitions {

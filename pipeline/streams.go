@@ -13,7 +13,7 @@ import (
 func (m *mapping) streamInto(own table.Name, log *slog.Logger) mirror.Stream {
 	return mirror.Stream{
 		Transcoder: m.transcoder.Into(own), Source: m.group.source, Store: m.store, DeadLetters: m.deadLetters,
-		TableFor: m.config.TableFor, OtherWriter: m.otherWriter, Log: log,
+		TableFor: m.config.TableFor, OtherWriter: m.otherWriter, Filters: m.config.Tags, Log: log,
 	}
 }
 

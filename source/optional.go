@@ -35,6 +35,7 @@ type Locator interface {
 //  2. Locate gives the same latest position for all partitions, and Reread takes any filter.
 //  3. Confirmed has the filters that the group reads, whichever this source is configured for.
 //  4. A message's Key is its subject, and so does not identify a row.
+//  5. The filters are the topic's Tags. One without * and > takes a single subject.
 type SubjectLog interface {
 	Locator
 	// Origin is the earliest position of a topic from which nothing has been deleted.

@@ -19,7 +19,7 @@ import (
 func (m *Mapping) streamInto(own table.Name) mirror.Stream {
 	return mirror.Stream{
 		Transcoder: m.Transcoder.Into(own), Source: m.Source, Store: m.Store, DeadLetters: m.DeadLetters,
-		TableFor: m.Config.TableFor, OtherWriter: m.otherWriter, Log: m.Log,
+		TableFor: m.Config.TableFor, OtherWriter: m.otherWriter, Filters: m.Config.Tags, Log: m.Log,
 	}
 }
 

@@ -26,6 +26,8 @@ type Stream struct {
 	TableFor func(topic string) table.Name
 	// OtherWriter names what else fills one of a topic's tables, like "topic orders". It returns "" if nothing does.
 	OtherWriter func(ctx context.Context, topic string) (string, error)
+	// Filters are the mapping's, if its source is a source.SubjectLog. Without any, it reads all subjects.
+	Filters []string
 	// Replays says that the messages are dead letters, whose topic may have been created again since.
 	Replays bool
 	Log     *slog.Logger

@@ -25,6 +25,8 @@ type obstacles struct {
 	order string
 	// otherWriter is what else fills the tables.
 	otherWriter string
+	// subjects says why the tables may have the rows of several source tables, each from a subject of its own.
+	subjects string
 	// engine says why a table cannot be reached by a mutation.
 	engine string
 }
@@ -68,6 +70,9 @@ func (o obstacles) String() string {
 	if o.otherWriter != "" {
 		all = append(all, o.otherWriter+" fills the same table")
 	}
+	if o.subjects != "" {
+		all = append(all, o.subjects)
+	}
 	if o.engine != "" {
 		all = append(all, o.engine)
 	}
@@ -82,6 +87,8 @@ func (t *Truncator) findObstacles(ctx context.Context, version *schema.Version, 
 		return found, err
 	}
 
+	found.subjects = t.whyOtherSubjects(p)
+
 	found.order, err = t.whyUnordered(ctx, p)
 	for try := 1; err != nil && try < topicTries && pause(ctx, topicPause); try++ {
 		found.order, err = t.whyUnordered(ctx, p)
@@ -90,6 +97,22 @@ func (t *Truncator) findObstacles(ctx context.Context, version *schema.Version, 
 		found.order = fmt.Sprintf("the partitions of %s are not known (%v)", p.Topic, err)
 	}
 	return found, ctx.Err()
+}
+
+// whyOtherSubjects is empty unless a source.SubjectLog may bring more than one subject. Debezium gives
+// each source table a subject, and one log usually has them all.
+func (t *Truncator) whyOtherSubjects(p source.Partition) string {
+	_, isSubjectLog := t.stream.Source.(source.SubjectLog)
+	filters := t.stream.Filters
+	switch {
+	case !isSubjectLog:
+		return ""
+	case len(filters) != 1 || strings.ContainsAny(filters[0], "*>"):
+		return "the mapping's subjects are not one subject without * or >, so other source tables may fill the same table"
+	case p.Name != "" && p.Name != filters[0]:
+		return "the former filter " + p.Name + " has read the truncation, which may be that of another source table"
+	}
+	return ""
 }
 
 // whyNoMutation names a table whose rows a mutation at its addresses would miss.
@@ -118,7 +141,7 @@ func whyNoMutation(ctx context.Context, version *schema.Version) (string, error)
 	return "", nil
 }
 
-// whyUnordered is empty if the partition is the only one of its topic. A topic never loses partitions.
+// whyUnordered is empty if the partition is the only one of its topic. A topic never loses partitions, and for filters see whyOtherSubjects.
 func (t *Truncator) whyUnordered(ctx context.Context, p source.Partition) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, topicWait)
 	defer cancel()
@@ -178,13 +201,18 @@ func (t *Truncator) refusal(truncation transcode.Truncation, found obstacles) er
 
 	// In a table that is shared, a statement that could be pasted would remove the others' rows.
 	ownRows := "<the row is from " + truncation.Partition.Topic + ">"
+	if found.subjects != "" {
+		ownRows = "<the row is from the truncated table>"
+	}
+	isShared := found.otherWriter != "" || found.subjects != ""
+
 	var statements []string
 	for _, deletion := range t.deletionsBelow(truncation.Version) {
 		statement := deletion.SQL()
 		switch {
-		case hasOrder && found.otherWriter != "":
+		case hasOrder && isShared:
 			statement += " AND " + ownRows
-		case found.otherWriter != "":
+		case isShared:
 			statement = "ALTER TABLE " + deletion.Table.SQL() + " DELETE WHERE " + ownRows
 		case !hasOrder:
 			statement = "TRUNCATE TABLE " + deletion.Table.SQL()

@@ -33,24 +33,28 @@ func truncationAt7() transcode.Truncation {
 }
 
 // reasonOf reviews a truncation for the table d.t. It is empty if that may be applied.
-func reasonOf(t *testing.T, options debezium.Options, partitions int, otherWriter string) (reason string) {
+func reasonOf(t *testing.T, options debezium.Options, partitions int, otherWriter string) string {
+	t.Helper()
+	return reasonIn(t, Stream{Source: countedTopics{partitions: partitions}}, options, otherWriter, truncationAt7())
+}
+
+func reasonIn(t *testing.T, stream Stream, options debezium.Options, otherWriter string, truncation transcode.Truncation) (reason string) {
 	t.Helper()
 	options.VersionColumn = "v"
 	transcoder, err := transcode.New(transcode.Options{Format: "json", Debezium: &options})
 	if err != nil {
 		t.Fatal(err)
 	}
-	truncator := NewTruncator(Stream{
-		Transcoder: transcoder.Into(table.Name{Database: "d", Table: "t"}), Source: countedTopics{partitions: partitions},
-		OtherWriter: func(context.Context, string) (string, error) { return otherWriter, nil },
-	})
+	stream.Transcoder = transcoder.Into(table.Name{Database: "d", Table: "t"})
+	stream.OtherWriter = func(context.Context, string) (string, error) { return otherWriter, nil }
+	truncator := NewTruncator(stream)
 
 	synctest.Test(t, func(t *testing.T) {
-		refusals, err := truncator.Review(t.Context(), &schema.Version{}, []transcode.Truncation{truncationAt7()})
+		refusals, err := truncator.Review(t.Context(), &schema.Version{}, []transcode.Truncation{truncation})
 		if err != nil {
 			t.Fatal(err)
 		}
-		if refusal := refusals[truncationAt7().MessageID]; refusal != nil {
+		if refusal := refusals[truncation.MessageID]; refusal != nil {
 			reason = refusal.Error()
 		}
 	})
@@ -76,6 +80,35 @@ func TestRefusedTruncationSaysWhyAndEndsWithItsStatement(t *testing.T) {
 	check(reasonOf(t, byOffsets, 0, ""), "no broker answers", "TRUNCATE TABLE `d`.`t`")
 	check(reasonOf(t, byOffsets, 1, "topic b"), "topic b fills", deletion+" AND <the row is from orders>")
 	check(reasonOf(t, byOffsets, 3, "topic b"), "new snapshot", "ALTER TABLE `d`.`t` DELETE WHERE <the row is from orders>")
+}
+
+// subjectLog makes the partitions filters.
+type subjectLog struct {
+	countedTopics
+	source.SubjectLog
+}
+
+func TestTruncationSparesTheRowsOfOtherSubjects(t *testing.T) {
+	reasonUnder := func(readBy string, filters ...string) string {
+		truncation := truncationAt7()
+		truncation.Partition.Name = readBy
+		log := subjectLog{countedTopics: countedTopics{partitions: max(len(filters), 1)}}
+		return reasonIn(t, Stream{Source: log, Filters: filters}, debezium.Options{Truncate: "apply"}, "", truncation)
+	}
+
+	if reason := reasonUnder("shop.orders", "shop.orders"); reason != "" {
+		t.Errorf("one subject is refused: %s", reason)
+	}
+	for name, reason := range map[string]string{
+		"all subjects":    reasonUnder(">"),
+		"a wildcard":      reasonUnder("shop.*", "shop.*"),
+		"two subjects":    reasonUnder("shop.orders", "shop.orders", "shop.users"),
+		"a former filter": reasonUnder(">", "shop.orders"),
+	} {
+		if !strings.HasSuffix(reason, "<the row is from the truncated table>") {
+			t.Errorf("under %s: got %q", name, reason)
+		}
+	}
 }
 
 func TestOnlyOlderLettersOfTheTopicAreRetired(t *testing.T) {

@@ -44,7 +44,7 @@ func (c checker) checkStream(ctx context.Context, tables *schema.Tables, version
 	case len(s.survey.Sources) == 0:
 		s.report(Finding{Level: Note, Text: subject + ": there is no event to compare the table's keys with; run the check again when there are some"})
 	case len(s.survey.Key) == 0:
-		s.report(Finding{Level: Note, Text: subject + ": the events have no key, so only you can know that no two rows of the source share a sorting key"})
+		s.checkWithoutKeys(subject)
 	}
 
 	for _, plan := range s.plansOnceCreated(ctx, tables, version, samples) {
@@ -60,6 +60,19 @@ func (c checker) checkStream(ctx context.Context, tables *schema.Tables, version
 	}
 	s.checkConditions(subject)
 	s.checkLargeValues(ctx, version)
+}
+
+// checkWithoutKeys says what cannot be checked in events that have no key.
+func (s streamChecker) checkWithoutKeys(subject string) {
+	s.report(Finding{Level: Note, Text: subject + ": the events have no key, so only you can know that no two rows of the source share a sorting key"})
+
+	// Where keys are ignored, the source's table may have one, and its deletes then come with made-up values.
+	remedies := s.remediesAtSource(func(from *transcode.SourceTable) bool { return from.LacksBefore })
+	if s.options.IgnoresKeys && remedies != "" {
+		s.warn(subject + ": a subject is no key, and no sampled update shows that the source sends the old row.\n" +
+			"A deleted row then stays, without a dead letter, if the table's keys, a filter or a route use a field outside the source's primary key. " +
+			"An update with an unchanged large value is a dead letter.\nTo prevent both, " + remedies)
+	}
 }
 
 // warn keeps the names that come from messages from steering the terminal.

@@ -33,7 +33,7 @@ type Driver struct {
 	// Topic: sasl, instance_id, rack, mode, offset_dir, source_count, node_id, tags and sql92.
 	Options      func() Options
 	TopicOptions func() TopicOptions
-	// ExampleAddress is a host and port for the message about a mistake in brokers.
+	// ExampleAddress is a host and port for the message about a mistake in brokers, and for the draft of sink init.
 	ExampleAddress string
 	// Prototype, unless nil, is a nil pointer of the type that Open returns. None of its methods
 	// is called. A mapping that needs an optional interface which it lacks is then refused with

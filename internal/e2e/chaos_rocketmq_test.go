@@ -222,8 +222,9 @@ func (c *rocketChaos) freezeUntilReplaced() {
 	defer i.Signal(syscall.SIGCONT)
 
 	others := slices.DeleteFunc(slices.Clone(c.instances), func(other *relayed) bool { return other == i })
-	i.cutter.CutAll()
 	testenv.Await(c, "the other instances to take all queues", func() (bool, string) {
+		i.cutter.CutAll() // again each time, as the process may connect once more before it stops
+
 		var taken int
 		for _, other := range others {
 			status, err := other.Status(c.Context())

@@ -56,8 +56,12 @@ func TestChaosOnRocketMQ(t *testing.T) {
 }
 
 func newRocketChaos(t *testing.T) *rocketChaos {
-	// Locks expire as they do by default: an instance can die before any other has heard of it.
-	options := testserver.RocketMQOptions{Settings: []string{"flushDiskType=SYNC_FLUSH"}, Flags: []string{"-Drocketmq.broker.rebalance.lockMaxLiveTime=60000"}}
+	options := testserver.RocketMQOptions{
+		// A broker can take a heartbeat after its connection has closed, and would then list a dead member for two minutes.
+		Settings: []string{"flushDiskType=SYNC_FLUSH", "channelExpiredTimeout=5000"},
+		// Locks expire as they do by default, as an instance can die between its lock and its claim.
+		Flags: []string{"-Drocketmq.broker.rebalance.lockMaxLiveTime=60000"},
+	}
 	brokers := []*testserver.RocketMQ{testenv.OwnRocketMQ(t, options)}
 	if *chaosNodes {
 		options.Name = "broker-b"
@@ -210,8 +214,8 @@ func (c *rocketChaos) killBroadcaster() {
 	c.startBroadcaster()
 }
 
-// freezeUntilReplaced also closes the frozen instance's connections, as a broker does only after two
-// minutes. The instance wakes once the others have taken its queues, in the middle of its batch.
+// freezeUntilReplaced also closes the frozen instance's connections, as a broker does only much
+// later. The instance wakes once the others have taken its queues, in the middle of its batch.
 func (c *rocketChaos) freezeUntilReplaced() {
 	c.Helper()
 	if len(c.instances) == 1 {

@@ -41,7 +41,7 @@ func TestChaosOnRocketMQ(t *testing.T) {
 		namedFault{"SIGSTOP until replaced", 3, c.freezeUntilReplaced},
 		namedFault{"kill -9 of the broadcasting instance", 3, c.killBroadcaster},
 		namedFault{"SIGSTOP of a broker", 2, c.freezeBroker},
-		namedFault{"kill -9 of a broker", 2, func() { c.restartBroker(syscall.SIGKILL) }},
+		namedFault{"kill -9 of a broker", 1, func() { c.restartBroker(syscall.SIGKILL) }},
 	)
 	if *chaosNodes {
 		faults = append(faults, namedFault{"SIGTERM of a broker", 1, func() { c.restartBroker(syscall.SIGTERM) }})

@@ -70,7 +70,7 @@ func (s streamChecker) checkWithoutKeys(subject string) {
 	remedies := s.remediesAtSource(func(from *transcode.SourceTable) bool { return from.LacksBefore })
 	if s.options.IgnoresKeys && remedies != "" {
 		s.warn(subject + ": a subject is no key, and no sampled update shows that the source sends the old row.\n" +
-			"A deleted row then stays, without a dead letter, if the table's keys, a filter or a route use a field outside the source's primary key. " +
+			"A deleted row then stays, as a rule with a dead letter, if the table's keys use a field outside the source's primary key. " +
 			"An update with an unchanged large value is a dead letter.\nTo prevent both, " + remedies)
 	}
 }

@@ -20,6 +20,8 @@ type oldRow struct {
 	// isTold is false for an update without a before. Its new row then stands in, of which only the key is sure to be the old one's.
 	isTold bool
 	row    datum.Node
+	// hasHiddenKey says that the row is a delete's, and may have a key which the broker does not carry.
+	hasHiddenKey bool
 	// fillers are the fields whose values may be made up.
 	fillers fieldSet
 
@@ -29,12 +31,12 @@ type oldRow struct {
 
 // readOldRow routes the old row. A condition sees it as deleted only if the event is a delete.
 func (s *changeStream) readOldRow(m *source.Message, key debezium.Key, isDelete bool) (*oldRow, error) {
-	o := &oldRow{changeStream: s, message: m, key: key, isTold: true}
+	o := &oldRow{changeStream: s, message: m, key: key, isTold: true, hasHiddenKey: isDelete && s.transcoder.options.Debezium.IgnoresKeys}
 	err := o.append()
 	if err != nil {
 		return nil, err
 	}
-	if o.isTold && key.Exists() {
+	if o.isTold && (key.Exists() || o.hasHiddenKey) {
 		o.fillers = s.events.Fillers(s.tree, o.row)
 	}
 	if err := s.finish(o.row, s.events.Version(), isDelete); err != nil {
@@ -70,7 +72,7 @@ func (o *oldRow) append() (err error) {
 
 // isInDoubt reports whether the old row may have had another value in a field.
 func (o *oldRow) isInDoubt(field string) bool {
-	if o.key.Has(field) || o.isOwnField(field) || !o.key.Exists() && o.isTold {
+	if o.key.Has(field) || o.isOwnField(field) || !o.key.Exists() && !o.hasHiddenKey && o.isTold {
 		return false
 	}
 	return !o.isTold || o.fillers.has(field) || o.member(o.row, field) == datum.None
@@ -81,15 +83,23 @@ func (o *oldRow) mayBeMadeUp(field string) bool {
 	return o.isInDoubt(field) || o.key.Exists() && !o.key.Has(field) && !o.isOwnField(field) && o.events.HidesFillers()
 }
 
-// hasOnlyKey reports whether all other fields are in doubt. A real row seldom has nothing but zeros and defaults.
-func (o *oldRow) hasOnlyKey() bool {
+// keyAmong names the key's fields. A hidden key is taken to be those that locate the row and have real values.
+func (o *oldRow) keyAmong(locating fieldSet) fieldSet {
+	if o.hasHiddenKey {
+		return slices.DeleteFunc(slices.Clone(locating), o.isInDoubt)
+	}
+	return o.key.Names()
+}
+
+// hasOnly reports whether all fields but a key's are in doubt. A real row seldom has nothing but zeros and defaults.
+func (o *oldRow) hasOnly(key fieldSet) bool {
 	for name := range o.tree.Members(o.row) {
 		isField := len(name) > 0 && string(name) != decode.Envelope
-		if isField && !o.key.Has(string(name)) && !o.isOwnField(string(name)) && !o.isInDoubt(string(name)) {
+		if isField && !key.has(string(name)) && !o.isOwnField(string(name)) && !o.isInDoubt(string(name)) {
 			return false
 		}
 	}
-	return o.key.Exists()
+	return len(key) > 0
 }
 
 // differs reports whether the new row has another value in any of the fields.
@@ -146,10 +156,10 @@ func (s *changeStream) giveDelete(m *source.Message, key debezium.Key) error {
 			return s.blame(at, fmt.Errorf("a tombstone has only the row's key, and finding the row in %s also takes %s; set debezium.tombstones: skip, and rely on the deletes",
 				mirror.Table.Name, strings.Join(lacked, ", ")))
 		}
-		if mirror.replaces && len(lacked) > 0 && old.hasOnlyKey() {
+		if mirror.replaces && len(lacked) > 0 && old.hasOnly(old.keyAmong(mirror.locating)) {
 			return s.blame(at, fmt.Errorf("the delete has only the row's key, beside nulls, zeros and defaults, and finding the row in %s also takes %s, so it stays there; "+
 				"have the source send old rows, as with REPLICA IDENTITY FULL, or order and shard this one by %s alone",
-				mirror.Table.Name, strings.Join(lacked, ", "), strings.Join(key.Names(), ", ")))
+				mirror.Table.Name, strings.Join(lacked, ", "), strings.Join(old.keyAmong(mirror.locating), ", ")))
 		}
 		if err := old.giveDeleted(at, s.events.Version()); err != nil {
 			return err

@@ -142,6 +142,22 @@ func TestARowThatChangesItsShardIsDeletedOnTheOldOne(t *testing.T) {
 	}
 }
 
+func TestADeleteWithoutItsKeyIsNotTakenAtItsWord(t *testing.T) {
+	for _, c := range [][3]string{ // the sorting key, the old row, and the outcome
+		{"state, id", onlyKey, "[the delete has only the row's key"},
+		{"state, id", newOrder, "1 'new' 5 0 1"},
+		{"state, id", `{"id":1,"state":"","n":5}`, "1 '' 5 0 1"},
+		{"id", onlyKey, "1 '' 0 0 1"},
+		{"id", `{"id":0,"state":"","n":0}`, "0 '' 0 0 1"},
+	} {
+		s := ordered(strings.Split(c[0], ", ")...)
+		s.key, s.Debezium.IgnoresKeys = "shop.orders", true
+		if got := outcome(s.decoder(t, 1).DecodeAtOnce(s.messages(change("postgresql", "d", c[1], "null")))); !strings.Contains(got, c[2]) {
+			t.Errorf("ordered by %s, the delete of %s gives %s", c[0], c[1], got)
+		}
+	}
+}
+
 func TestColumnsTakeWhatAnEventSaysBesideItsRow(t *testing.T) {
 	s := stream("id Int32; op String; ms Int64; source String", from("op", "$.op"), from("ms", "$.source.ts_ms"))
 	s.Unknown = decode.RefuseUnknown

@@ -59,8 +59,9 @@ type Keeper struct {
 
 	// turn is held while the register is used. It is a channel so that a context can end the wait.
 	turn chan struct{}
-	// claims has the latest of each partition. The turn guards it.
+	// The turn guards the rest. claims has the latest of each partition, and beat is the last sign of life.
 	claims map[string]*Claim
+	beat   int64
 }
 
 // NewKeeper takes the instance's id, which no other Keeper of the checkpoint may ever have.
@@ -174,6 +175,7 @@ func (k *Keeper) Write(ctx context.Context, intent string, marks []Mark) error {
 				entry.Intent = intent
 				entry.Note = mark.Note
 			}
+			k.showLife(state)
 			return true, nil
 		})
 
@@ -184,6 +186,16 @@ func (k *Keeper) Write(ctx context.Context, intent string, marks []Mark) error {
 		}
 		return err
 	})
+}
+
+// showLife changes this instance's beat, if it is a member. A busy one then needs no write of its own for that.
+func (k *Keeper) showLife(state *State) {
+	for i := range state.Members {
+		if state.Members[i].ID == k.self {
+			k.beat++
+			state.Members[i].Beat = k.beat
+		}
+	}
 }
 
 // endLostClaims ends those whose entries name another owner. That is safe even if the state is stale.

@@ -36,7 +36,6 @@ type Member struct {
 	layout  Layout
 	timeout time.Duration
 
-	beat   int64
 	beatAt time.Time
 	// heard has each other member's last beat, and since when it has stood.
 	heard map[string]heardBeat
@@ -63,6 +62,8 @@ type Round struct {
 	Awaited []string
 	// IsLeftOut says that the partitions are not, or not yet, those that this instance is configured for.
 	IsLeftOut bool
+	// Dismissed names the members that this round has found silent.
+	Dismissed []string
 	State     *State
 }
 
@@ -78,7 +79,7 @@ func (m *Member) Attend(ctx context.Context, held []string) (round Round, err er
 			if err != nil {
 				return false, err
 			}
-			m.dismissSilent(state)
+			dismissed := m.dismissSilent(state)
 			if beats, err = m.showPresence(state, wanted); err != nil {
 				return false, err
 			}
@@ -89,6 +90,7 @@ func (m *Member) Attend(ctx context.Context, held []string) (round Round, err er
 
 			k.endLostClaims(state)
 			round, taken = m.share(state, held, wanted)
+			round.Dismissed = dismissed
 			return len(taken) > 0, nil
 		})
 		if err != nil {
@@ -127,7 +129,7 @@ func (m *Member) Leave(ctx context.Context) error {
 }
 
 // dismissSilent goes by this instance's clock alone. A member that it dismisses wrongly loses only time.
-func (m *Member) dismissSilent(state *State) {
+func (m *Member) dismissSilent(state *State) (dismissed []string) {
 	heard := map[string]heardBeat{}
 	for _, other := range slices.Clone(state.Members) {
 		last, isKnown := m.heard[other.ID]
@@ -138,9 +140,11 @@ func (m *Member) dismissSilent(state *State) {
 
 		if other.ID != m.keeper.self && time.Since(last.since).Milliseconds() > other.TimeoutMillis {
 			state.dismiss(other.ID)
+			dismissed = append(dismissed, other.ID)
 		}
 	}
 	m.heard = heard
+	return dismissed
 }
 
 func (s *State) dismiss(member string) {
@@ -166,8 +170,8 @@ func (m *Member) showPresence(state *State, wanted string) (beats bool, err erro
 		state.Members = slices.Insert(state.Members, at, Presence{})
 	}
 
-	m.beat++
-	state.Members[at] = Presence{ID: self, Beat: m.beat, TimeoutMillis: m.timeout.Milliseconds(), Layout: wanted}
+	state.Members[at] = Presence{ID: self, TimeoutMillis: m.timeout.Milliseconds(), Layout: wanted}
+	m.keeper.showLife(state)
 	return true, nil
 }
 

@@ -78,6 +78,24 @@ func TestPartitionMovesOnlyOnceItIsGivenBack(t *testing.T) {
 	two.expect("abc")
 }
 
+func TestMemberThatOnlyStoresBatchesIsNotSilent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := &memoryRegister{}
+		one, two := newInstance(t, r, "1", "a"), newInstance(t, r, "2", "a")
+		one.expect("a")
+		for range 10 {
+			check(t, write(t, one.keeper, "", 3, one.claims["a"]))
+			two.expect("")
+			time.Sleep(testTimeout / 2)
+		}
+
+		time.Sleep(testTimeout)
+		if round := two.expect("a"); !slices.Equal(round.Dismissed, []string{"1"}) {
+			t.Errorf("the round has dismissed %q", round.Dismissed)
+		}
+	})
+}
+
 func TestOnlyASilentMemberIsDismissed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := &memoryRegister{}

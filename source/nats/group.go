@@ -64,6 +64,9 @@ func (g *group) round(ctx context.Context) time.Duration {
 		c.board.Set(name, aboutCheckpoint, fmt.Errorf("group %s on stream %s: %w", c.cfg.Group, name, err))
 		return retryPause
 	}
+	for _, member := range round.Dismissed {
+		c.cfg.Logger.Warn("an instance has fallen silent, and loses its partitions; if it is only slow, raise session_timeout", "topic", name, "instance", member)
+	}
 	g.layout.seen = round.State
 	g.begin(ctx, round)
 	for _, filter := range round.Due {

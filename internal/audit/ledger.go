@@ -166,7 +166,8 @@ func (l *ledger) balance(p *page) (isBalanced bool) {
 	for i, sum := range l.sumsOf(p.partition.Partition, bucket) {
 		entry := &p.tables[i]
 		entry.storedRows = sum.Rows
-		entry.isBalanced = l.targets[i].Uncountable != "" || isComparable && sum == p.sumOfDue(i)
+		entry.hasFormer = len(l.targets[i].formerIn(p)) > 0
+		entry.isBalanced = l.targets[i].Uncountable != "" || isComparable && !entry.hasFormer && sum == p.sumOfDue(i)
 		isBalanced = isBalanced && entry.isBalanced
 	}
 	return isBalanced
@@ -176,9 +177,15 @@ func (l *ledger) postpone(p *page) {
 	l.window = append(l.window, p)
 	l.windowBytes += p.size()
 	for i := range p.tables {
-		if entry := &p.tables[i]; !entry.isBalanced {
-			l.windowRows += entry.storedRows
-			l.windowBytes += runBytes * max(cap(entry.due), int(min(entry.storedRows, census.BucketOffsets)))
+		entry := &p.tables[i]
+		if entry.isBalanced {
+			continue
+		}
+
+		l.windowRows += entry.storedRows
+		l.windowBytes += runBytes * max(cap(entry.due), int(min(entry.storedRows, census.BucketOffsets)))
+		if entry.hasFormer {
+			l.windowRows += uint64(countRows(entry.due)) // nothing has counted the rows of former filters yet
 		}
 	}
 }
@@ -186,7 +193,7 @@ func (l *ledger) postpone(p *page) {
 // settle recounts the pages that wait, has them repaired if that is wanted, and records them.
 func (l *ledger) settle(ctx context.Context) error {
 	if slices.ContainsFunc(l.window, func(p *page) bool { return p.hasReplays }) {
-		if err := catchUp(ctx, l.targets...); err != nil {
+		if err := l.followReplays(ctx); err != nil {
 			return err
 		}
 	}
@@ -206,12 +213,26 @@ func (l *ledger) settle(ctx context.Context) error {
 	return nil
 }
 
+// followReplays has later scans see the rows of the dead letters that have been replayed by now.
+func (l *ledger) followReplays(ctx context.Context) error {
+	if err := catchUp(ctx, l.targets...); err != nil || !l.audit.readsSubjects() {
+		return err
+	}
+	for _, t := range l.targets {
+		if err := t.surveyFormerAgain(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // recount reads each table's rows of the pages in which its checksum differs.
 func (l *ledger) recount(ctx context.Context) error {
 	for i, t := range l.targets {
 		// A bucket without rows needs no scan, unless a repair is to rest on that, or a replay may have added some.
 		pages := slices.DeleteFunc(slices.Clone(l.window), func(p *page) bool {
-			return p.tables[i].isBalanced || p.tables[i].storedRows == 0 && l.repairer == nil && !p.hasReplays
+			isEmpty := p.tables[i].storedRows == 0 && !p.tables[i].hasFormer
+			return p.tables[i].isBalanced || isEmpty && l.repairer == nil && !p.hasReplays
 		})
 		if t.isCounted() && len(pages) > 0 {
 			if err := l.recountTable(ctx, i, pages); err != nil {
@@ -241,6 +262,9 @@ func (l *ledger) recountTable(ctx context.Context, table int, pages []*page) err
 			p.tables[table].stored = t.appendStored(p.tables[table].stored, uint32(stored.Offset-p.start), stored)
 		}
 	})
+	if err == nil {
+		err = l.recountFormer(ctx, table, pages)
+	}
 
 	for _, p := range pages {
 		sortRuns(p.tables[table].stored)

@@ -24,6 +24,9 @@ type changeStream struct {
 	omens   *omens
 	// hasLooked says that an event of this run has been looked at for omens.
 	hasLooked bool
+	// expectsOneRow says that the last insert or update went straight to the columns of the only table.
+	// The next is then read into those while it is opened, which is wasted if it takes another way.
+	expectsOneRow bool
 
 	// usesEnvelope says that a column takes something of $.
 	usesEnvelope bool
@@ -79,30 +82,20 @@ func (s *changeStream) endRun() {
 // read appends the rows of one event.
 func (s *changeStream) read(m *source.Message) error {
 	s.carried.question = nil
-	kind, err := s.events.Open(m)
+	if s.expectsOneRow {
+		s.events.Expect(s.tables[0])
+	}
+	kind, isOneRow, err := s.open(m)
+	s.events.Settle(isOneRow && err == nil)
+	if kind == debezium.Insert || kind == debezium.Update {
+		s.expectsOneRow = isOneRow && s.router == nil && !s.isWhole
+	}
+
 	switch {
 	case err != nil || kind == debezium.Control:
 		return err
 	case kind == debezium.Truncation:
 		return s.truncate(m)
-	}
-
-	if !s.hasLooked {
-		s.hasLooked = true
-		s.lookForOmens(kind)
-	}
-	s.record = s.events
-	for _, row := range s.tables {
-		row.Partial = kind == debezium.Delete
-	}
-	isOneRow, err := s.isOneRow(m, kind)
-	if err == nil && s.shardsByKey {
-		err = s.placeByKey(m)
-	}
-
-	switch {
-	case err != nil:
-		return err
 	case isOneRow:
 		return s.giveRecord(s.events)
 	}
@@ -118,9 +111,32 @@ func (s *changeStream) read(m *source.Message) error {
 	return s.giveChange(m, key, kind)
 }
 
+// open makes a message the current event, and prepares the tables for its rows.
+func (s *changeStream) open(m *source.Message) (kind debezium.Kind, isOneRow bool, err error) {
+	kind, err = s.events.Open(m)
+	if err != nil || kind == debezium.Control || kind == debezium.Truncation {
+		return kind, false, err
+	}
+
+	if !s.hasLooked {
+		s.hasLooked = true
+		s.lookForOmens(kind)
+	}
+	s.record = s.events
+	for _, row := range s.tables {
+		row.Partial = kind == debezium.Delete
+	}
+
+	isOneRow, err = s.isOneRow(m, kind)
+	if err == nil && s.shardsByKey {
+		err = s.placeByKey(m)
+	}
+	return kind, isOneRow, err
+}
+
 // isOneRow reports whether the event's row, as it is, is all that the tables need.
 func (s *changeStream) isOneRow(m *source.Message, kind debezium.Kind) (bool, error) {
-	hasKey := len(m.Key) > 0
+	hasKey := s.hasKey(m)
 	switch {
 	case s.usesEnvelope || s.shardsByKey && !hasKey || s.events.MayLack():
 		return false, nil
@@ -138,6 +154,11 @@ func (s *changeStream) isOneRow(m *source.Message, kind debezium.Kind) (bool, er
 		s.keyed = m.Partition
 	}
 	return s.staysInPlace, err
+}
+
+// hasKey reports whether a message has a key of its row, which need not have fields.
+func (s *changeStream) hasKey(m *source.Message) bool {
+	return len(m.Key) > 0 && !s.transcoder.options.Debezium.IgnoresKeys
 }
 
 // key is the zero Key if the message has none with fields.
@@ -168,7 +189,7 @@ func (s *changeStream) keyReaderOr(other keyReader) keyReader {
 // placeByKey sends all changes of a key to one shard. That choice is part of the intent's format.
 func (s *changeStream) placeByKey(m *source.Message) error {
 	key, err := s.key()
-	if err != nil || len(m.Key) == 0 {
+	if err != nil || !s.hasKey(m) {
 		return err
 	}
 
@@ -215,7 +236,7 @@ func (s *changeStream) takersOf(row datum.Node) (takers []bool, err error) {
 // give appends a finished row to one table.
 func (s *changeStream) give(m *source.Message, at int, row datum.Node) error {
 	// Without a key, the rows that replace each other are those of one sorting key.
-	if sorting := s.mirrors[at].locating; s.shardsByKey && len(m.Key) == 0 && len(sorting) > 0 {
+	if sorting := s.mirrors[at].locating; s.shardsByKey && !s.hasKey(m) && len(sorting) > 0 {
 		var values []datum.Node
 		for _, field := range sorting {
 			values = append(values, s.member(row, field))

@@ -142,6 +142,10 @@ func TestCutDuringAStopIsFoundByTheStoredLandmark(t *testing.T) {
 	i.stop()
 	a.CutQueue(0, 1)
 	a.Produce(0, "x", "y", "z")
+	i = openOn(t, i.cluster, source.Start{}, exactlyOnce).stopOnLoss().run()
+	i.awaitLosses("3 to 1")
+	i.stop()
+
 	i = runExact(t, i.cluster)
 	i.awaitValues("x", "y", "z")
 	i.expectLosses("3 to 1")

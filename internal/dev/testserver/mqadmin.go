@@ -1,12 +1,14 @@
 package testserver
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 	"path/filepath"
 )
 
 // MQAdmin runs RocketMQ's own tool of the broker's version, as the user in Admin, and returns what
-// it has printed. The tool also exits with 0 when a command has failed.
+// it has printed.
 func (r *RocketMQ) MQAdmin(args ...string) (string, error) {
 	home := filepath.Join(r.dir, "tools")
 	files := []string{"conf/logback_tools.xml", `<configuration><root level="OFF"/></configuration>`}
@@ -19,5 +21,8 @@ func (r *RocketMQ) MQAdmin(args ...string) (string, error) {
 
 	args = append([]string{"org.apache.rocketmq.tools.command.MQAdminStartup"}, args...)
 	out, err := confined(home, r.classPath, []string{"-Drocketmq.home.dir=" + home}, args...).CombinedOutput()
+	if err == nil && bytes.Contains(out, []byte("SubCommandException")) { // after which it exits with 0
+		err = errors.New("the command of mqadmin has failed")
+	}
 	return string(out), err
 }

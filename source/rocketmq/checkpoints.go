@@ -164,7 +164,7 @@ func (c *consumer) overrule(key queueKey, offset int64, start beginning) beginni
 	case offset > start.offset && start.intent == "":
 		start.reset = fmt.Sprintf("the group's offset is %d, and its checkpoint has been moved back since it was last so far", offset)
 	default:
-		c.cfg.Logger.Warn("the group's offset differs from its checkpoint, which holds; to move the group, use sink seek",
+		c.cfg.Logger.Warn("the group's offset differs from its checkpoint, as is normal after a crash; the checkpoint holds, so to move the group, use sink seek",
 			"topic", key.Topic, "partition", key.name(), "offset", offset, "checkpoint", start.offset)
 	}
 	return start

@@ -180,10 +180,9 @@ func TestCheckpointThatHasLostRecordsCausesNoReplay(t *testing.T) {
 		t.Fatalf("an intent without a claim gave %v", err)
 	}
 
-	a.Produce(0, "c")
-	i.await("the last message", func() bool { return i.values[len(i.values)-1] == "c" })
-	i.awaitValues("a", "b", "c")
 	i.awaitStart(2, "")
+	a.Produce(0, "c")
+	i.awaitValues("a", "b", "c")
 }
 
 func TestLockOfAnOwnerThatDiedUnseenIsFreed(t *testing.T) {

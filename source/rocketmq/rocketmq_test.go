@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,13 +22,40 @@ var servers testenv.Servers
 func TestMain(m *testing.M) { os.Exit(servers.Run(m)) }
 
 func TestSuiteOnRocketMQ(t *testing.T) {
+	t.Run("at_least_once", func(t *testing.T) { sourcetest.Run(t, suiteBroker(t)) })
+	t.Run("exactly_once", func(t *testing.T) {
+		broker := suiteBroker(t)
+		broker.ExactlyOnce = true
+		sourcetest.Run(t, broker)
+	})
+	t.Run("broadcasting", func(t *testing.T) { sourcetest.Run(t, broadcastingBroker(t)) })
+}
+
+// broadcastingBroker has all members of a group use one offset file, in turn.
+func broadcastingBroker(t *testing.T) sourcetest.Broker {
+	clustering, dir := suiteBroker(t), t.TempDir()
+	broker := clustering
+	broker.Open = func(t *testing.T, cfg source.Config) source.Source {
+		cfg.OffsetDir = dir
+		return clustering.Open(t, cfg)
+	}
+	broker.NewTopic = func(t *testing.T, partitions int) string {
+		if slices.Contains([]string{"HandsPartitionsOver", "RecordsAnIntentOnAllItsPartitions", "StoresNothingOnceRevoked"}, path.Base(t.Name())) {
+			t.Skip("broadcasting members share no queues")
+		}
+		return clustering.NewTopic(t, partitions)
+	}
+	broker.LosePosition = func(t *testing.T, topic string) {
+		testenv.Check(t, offsetFileOf(dir, topic).store(t.Context(), map[queueKey]int64{{topic, "broker-a", 0}: 1000}))
+	}
+	return broker
+}
+
+func suiteBroker(t *testing.T) sourcetest.Broker {
 	broker := servers.RocketMQ(t)
-	sourcetest.Run(t, sourcetest.Broker{
+	return sourcetest.Broker{
 		Open: func(t *testing.T, cfg source.Config) source.Source {
 			cfg.Brokers = []string{broker.NameServer}
-			for i := range cfg.Topics {
-				cfg.Topics[i].ExactlyOnce = true
-			}
 			s, err := Driver().Open(cfg)
 			testenv.Check(t, err)
 			return s
@@ -48,8 +77,10 @@ func TestSuiteOnRocketMQ(t *testing.T) {
 			offsets := &brokerOffsets{cluster: c, group: topic}
 			testenv.Check(t, offsets.store(t.Context(), map[queueKey]int64{r.queues(topic)[0]: 1000}))
 		},
-		Expect: sourcetest.Capabilities{Rereader: true, Recorder: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true},
-	})
+		Expect: sourcetest.Capabilities{
+			Rereader: true, Recorder: true, Publisher: true, Sampler: true, Seeker: true, Joiner: true, Roster: true, Locator: true, Advisor: true, ChunkSizer: true,
+		},
+	}
 }
 
 func TestSharesAreThoseOfTheJavaClient(t *testing.T) {

@@ -142,6 +142,10 @@ func TestCutDuringAStopIsFoundByTheStoredLandmark(t *testing.T) {
 	i.stop()
 	a.CutQueue(0, 1)
 	a.Produce(0, "x", "y", "z")
+	i = openOn(t, i.cluster, source.Start{}, exactlyOnce).stopOnLoss().run()
+	i.awaitLosses("3 to 1")
+	i.stop()
+
 	i = runExact(t, i.cluster)
 	i.awaitValues("x", "y", "z")
 	i.expectLosses("3 to 1")
@@ -176,10 +180,9 @@ func TestCheckpointThatHasLostRecordsCausesNoReplay(t *testing.T) {
 		t.Fatalf("an intent without a claim gave %v", err)
 	}
 
-	a.Produce(0, "c")
-	i.await("the last message", func() bool { return i.values[len(i.values)-1] == "c" })
-	i.awaitValues("a", "b", "c")
 	i.awaitStart(2, "")
+	a.Produce(0, "c")
+	i.awaitValues("a", "b", "c")
 }
 
 func TestLockOfAnOwnerThatDiedUnseenIsFreed(t *testing.T) {

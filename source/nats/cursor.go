@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -17,16 +18,18 @@ import (
 const (
 	// A pull lasts for pullLife, and a consumer that is silent for longestSilence is given up.
 	pullLife, longestSilence = 5 * time.Second, 3500 * time.Millisecond
-	// smallestDelivery is about the size of an empty message with its subjects.
-	smallestDelivery = 128
-	// mostStatuses is room for a pull's heartbeats and its end, beside its messages.
-	mostStatuses = 16
+	// smallestDelivery is less than an empty message takes with its subjects.
+	smallestDelivery = 64
+	// mostStatuses is room for the pulls' heartbeats and ends, beside their messages.
+	mostStatuses = 64
+	// largestMessage is more than any server takes.
+	largestMessage = 1 << 30
 )
 
 // errOutOfStep means that a cursor may have missed a delivery. Another cursor mends that.
 var errOutOfStep = errors.New("a delivery of the consumer has gone astray")
 
-// cursor follows one consumer's deliveries, with one pull at a time. One goroutine uses it.
+// cursor follows one consumer's deliveries, and pulls ahead so that the server need not wait. One goroutine uses it.
 //
 // The consumer may be on a replica that lags, so "no more messages" proves nothing. A range counts as
 // complete only if the consumer itself says how far it has looked, in a delivery or a heartbeat, and
@@ -45,24 +48,18 @@ type cursor struct {
 	// delivered is the consumer's own number of the last delivery.
 	delivered uint64
 
-	pulls   int
-	current pull
+	// asked is the bytes that the pulls under way may still bring. The server tells what each has left when it ends.
+	asked int
 	// nextIsLarge says that the next message exceeds a pull's bytes by itself.
 	nextIsLarge bool
 }
 
 // tempo is how a cursor pulls.
 type tempo struct {
+	// bytes is the most that is asked for at a time, in pulls of half that.
 	bytes int
 	// heartbeat is how soon an idle consumer says how far it has looked, and linger how long a run waits to grow.
 	heartbeat, linger time.Duration
-}
-
-// pull is the one under way, with what it may still bring. There is none if it may bring no message.
-type pull struct {
-	reply           string
-	messages, bytes int
-	hasBrought      bool
 }
 
 func newCursor(conn *connection, consumer jetstream.Consumer, p *source.Partition, t tempo) (*cursor, error) {
@@ -77,21 +74,21 @@ func newCursor(conn *connection, consumer jetstream.Consumer, p *source.Partitio
 
 func (c *cursor) close() { _ = c.subscription.Unsubscribe() } // it fails only if the connection is gone
 
-// fetch returns the run from a position on. It waits for a message or a heartbeat, and asks for at most so many.
-func (c *cursor) fetch(ctx context.Context, from, most int64) (run, error) {
+// fetch returns the run from a position on. It waits for a message or a heartbeat, and then a moment for more, up to stop.
+func (c *cursor) fetch(ctx context.Context, from, stop int64) (run, error) {
 	r := run{start: from, end: from}
 	timer := time.NewTimer(longestSilence)
 	defer timer.Stop()
 
-	for hasNews := false; !hasNews || c.current.messages > 0; {
-		if err := c.ensurePull(most); err != nil {
+	for received := 0; received < c.pullBytes() && r.end < stop; {
+		if err := c.pullAhead(stop - r.end); err != nil {
 			return run{}, err
 		}
 		m, err := c.await(ctx, timer)
 		switch {
 		case err != nil:
 			return run{}, err
-		case m == nil && hasNews:
+		case m == nil && received > 0:
 			return r, nil
 		case m == nil:
 			return run{}, c.conn.silence(longestSilence)
@@ -105,13 +102,16 @@ func (c *cursor) fetch(ctx context.Context, from, most int64) (run, error) {
 		if err := c.takeDelivery(m, &r); err != nil {
 			return run{}, err
 		}
-		if !hasNews {
-			hasNews = true
+		if received == 0 {
 			timer.Reset(c.tempo.linger)
+			r.messages = slices.Grow(r.messages, int(min(r.unread, stop-r.end, int64(c.pullBytes()/m.Size()))))
 		}
+		received += m.Size()
 	}
 	return r, nil
 }
+
+func (c *cursor) pullBytes() int { return c.tempo.bytes / 2 }
 
 // await returns nil when the timer has fired and nothing has arrived.
 func (c *cursor) await(ctx context.Context, timer *time.Timer) (*nats.Msg, error) {
@@ -133,66 +133,58 @@ func (c *cursor) await(ctx context.Context, timer *time.Timer) (*nats.Msg, error
 	}
 }
 
-// ensurePull gives each pull a reply subject of its own, as the end of the last may yet arrive.
-func (c *cursor) ensurePull(most int64) error {
-	if c.current.messages > 0 {
+// pullAhead makes another pull, of at most so many messages, if there is room for that.
+func (c *cursor) pullAhead(most int64) error {
+	if c.asked > c.pullBytes() {
 		return nil
 	}
 	info := c.consumer.CachedInfo()
-	c.pulls++
-	p := pull{reply: c.inbox + "." + strconv.Itoa(c.pulls), messages: int(min(most, int64(c.tempo.bytes/smallestDelivery))), bytes: c.tempo.bytes}
+	messages, bytes := min(most, int64(c.pullBytes()/smallestDelivery)), c.pullBytes()
 	if limit := info.Config.MaxRequestBatch; limit > 0 {
-		p.messages = min(p.messages, limit)
+		messages = min(messages, int64(limit))
 	}
 	if c.nextIsLarge {
-		p.messages, p.bytes = 1, 0
+		messages, bytes = 1, largestMessage
 	}
 
 	request, _ := json.Marshal(struct { // plain values cannot fail
-		Batch     int           `json:"batch"`
+		Batch     int64         `json:"batch"`
 		MaxBytes  int           `json:"max_bytes"`
 		Expires   time.Duration `json:"expires"`
 		Heartbeat time.Duration `json:"idle_heartbeat"`
-	}{p.messages, p.bytes, pullLife, c.tempo.heartbeat})
-	c.current = p
+	}{messages, bytes, pullLife, c.tempo.heartbeat})
+	c.asked += bytes
 	c.nextIsLarge = false
-	return c.conn.core.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, p.reply, request)
+	return c.conn.core.PublishRequest(jetstream.DefaultAPIPrefix+"CONSUMER.MSG.NEXT."+info.Stream+"."+info.Name, c.inbox+".pull", request)
 }
 
 // takeDelivery adds a message to the run, unless it lies before that.
 func (c *cursor) takeDelivery(m *nats.Msg, r *run) error {
-	meta, err := m.Metadata()
+	d, err := deliveryOf(m.Reply)
 	if err != nil {
 		return err
 	}
-	sequence := int64(meta.Sequence.Stream)
-	isNew := sequence >= r.end
-	if meta.Sequence.Consumer != c.delivered+1 || isNew && meta.NumDelivered > 1 {
+	isNew := d.sequence >= r.end
+	if uint64(d.number) != c.delivered+1 || isNew && d.attempt > 1 {
 		return errOutOfStep
 	}
 	c.delivered++
+	c.asked -= m.Size()
 
-	p := &c.current
-	p.hasBrought = true
-	p.messages--
-	p.bytes -= m.Size()
-	if p.bytes == 0 { // the server ends such a pull without a word
-		p.messages = 0
-	}
-
-	r.unread = int64(meta.NumPending)
+	r.unread = d.unread
 	if isNew {
-		r.add(c.partition, m, sequence, meta.Timestamp)
+		r.add(c.partition, m, d.landmark)
 	}
 	if c.receipts != nil {
-		return c.receipts.keep(m, landmark{sequence, meta.Timestamp.UnixNano()})
+		return c.receipts.keep(m, d.landmark)
 	}
 	return nil
 }
 
-// takeStatus extends the run by a heartbeat, or ends the pull. It reports whether there was such a heartbeat.
+// takeStatus extends the run by a heartbeat, or notes the end of a pull. It reports whether there was such a heartbeat.
 func (c *cursor) takeStatus(m *nats.Msg, r *run) (isHeartbeat bool, err error) {
-	const heartbeat, noMessages, expired, conflict = "100", "404", "408", "409"
+	const heartbeat, expired, conflict = "100", "408", "409"
+	const tooLarge = "Message Size Exceeds MaxBytes"
 	status, description := m.Header.Get("Status"), m.Header.Get("Description")
 	switch {
 	case status == heartbeat:
@@ -205,15 +197,16 @@ func (c *cursor) takeStatus(m *nats.Msg, r *run) (isHeartbeat bool, err error) {
 		r.end = max(r.end, lookedAt+1)
 		r.unread = 0
 		return true, nil
-	case m.Subject != c.current.reply:
-		return false, nil
-	case status == conflict && description == "Message Size Exceeds MaxBytes":
-		c.nextIsLarge = !c.current.hasBrought
-	case status == noMessages || status == expired || status == conflict && description == "Batch Completed":
-	default:
+	case status != expired && (status != conflict || description != tooLarge && description != "Batch Completed"):
 		return false, fmt.Errorf("consumer %s answers: %s %s", c.consumer.CachedInfo().Name, status, description)
 	}
-	c.current.messages = 0
+
+	left, err := strconv.Atoi(m.Header.Get("Nats-Pending-Bytes"))
+	if err != nil {
+		return false, fmt.Errorf("consumer %s does not say what a pull has left: %w", c.consumer.CachedInfo().Name, err)
+	}
+	c.asked -= left
+	c.nextIsLarge = c.nextIsLarge || description == tooLarge && left == c.pullBytes()
 	return false, nil
 }
 

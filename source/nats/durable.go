@@ -105,7 +105,7 @@ func (d *durable) fetch(ctx context.Context, from, stop int64) (run, error) {
 		return r, err
 	}
 
-	r, err := d.cursor.fetch(ctx, from, stop-from)
+	r, err := d.cursor.fetch(ctx, from, stop)
 	if err == nil && len(r.messages) == 0 {
 		// A consumer also has nothing but heartbeats while too many messages are unacknowledged.
 		r.unread, err = d.unread(ctx, r.end)

@@ -71,7 +71,7 @@ func filterSubject(filter string) string {
 }
 
 func (e ephemeral) fetch(ctx context.Context, from, stop int64) (run, error) {
-	return e.cursor.fetch(ctx, from, stop-from)
+	return e.cursor.fetch(ctx, from, stop)
 }
 
 func (e ephemeral) unread(ctx context.Context, _ int64) (int64, error) {

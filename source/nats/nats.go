@@ -20,8 +20,8 @@ import (
 	"chsink/source/internal/problems"
 )
 
-// The bytes that one pull may ask for.
-const leastPullBytes, mostPullBytes = 64 << 10, 1 << 20
+// The bytes that a share's pulls may ask for at a time.
+const leastPullBytes, mostPullBytes = 64 << 10, 4 << 20
 
 // consumer is the source. Run starts a group for each stream, and a group starts a goroutine for each
 // share that it is given. mu comes before a share's mutex, and neither is held during a call of the receiver.
@@ -98,8 +98,8 @@ func open(cfg source.Config) (source.Source, error) {
 		c.awaited[t.Name] = "its place in group " + cfg.Group
 		partitions += len(c.topics[t.Name].filters)
 	}
-	// A pull's messages take about twice their size on the wire.
-	c.pullBytes = min(max(cfg.BufferBytes/2/max(partitions, 1), leastPullBytes), mostPullBytes)
+	// A share also holds the run that it is delivering, and messages take more room than on the wire.
+	c.pullBytes = min(max(cfg.BufferBytes/3/max(partitions, 1), leastPullBytes), mostPullBytes)
 	return c, nil
 }
 

@@ -59,6 +59,9 @@ func (v view) emit(fetched run, each func(*source.Chunk) error) error {
 	return nil
 }
 
+// rereadBytes is less than a share may ask for, as many ranges are read again side by side.
+func (c *consumer) rereadBytes() int { return min(c.pullBytes, 1<<20) }
+
 func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end source.Position, each func(*source.Chunk) error) (int64, error) {
 	if !isFilter(p.Name) {
 		return 0, fmt.Errorf("%q is no filter of subjects, so it is no partition of stream %s", p.Name, p.Topic)
@@ -80,11 +83,11 @@ func (c *consumer) Reread(ctx context.Context, p *source.Partition, start, end s
 		return 0, err
 	}
 
-	r := &rereading{view: v, partition: p, next: from, stop: stop, bytes: c.pullBytes, each: each, deleted: int64(end) - stop}
+	r := &rereading{view: v, partition: p, next: from, stop: stop, bytes: c.rereadBytes(), each: each, deleted: int64(end) - stop}
 	if v.info.keepsMessages() {
 		err = r.consume(ctx)
 	} else {
-		err = v.lookUp(ctx, p, from, stop, c.pullBytes, func(fetched run) error { return r.take(ctx, fetched) })
+		err = v.lookUp(ctx, p, from, stop, c.rereadBytes(), func(fetched run) error { return r.take(ctx, fetched) })
 	}
 	return r.deleted, err
 }
@@ -184,7 +187,7 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 	v.info.Config.Replicas = 1 // a sample may be stale
 
 	for _, filter := range v.filters {
-		newest, err := v.newest(ctx, v.partition(filter), (limit+len(v.filters)-1)/len(v.filters), c.pullBytes)
+		newest, err := v.newest(ctx, v.partition(filter), (limit+len(v.filters)-1)/len(v.filters), c.rereadBytes())
 		if err != nil {
 			return err
 		}

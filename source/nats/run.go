@@ -27,8 +27,8 @@ type run struct {
 }
 
 // add appends a message. Its subject is its key.
-func (r *run) add(p *source.Partition, m *nats.Msg, sequence int64, stored time.Time) {
-	message := source.Message{Partition: p, Offset: sequence, Timestamp: stored.UnixMilli(), Value: m.Data}
+func (r *run) add(p *source.Partition, m *nats.Msg, at landmark) {
+	message := source.Message{Partition: p, Offset: at.sequence, Timestamp: at.stored / int64(time.Millisecond), Value: m.Data}
 	if message.Value == nil {
 		message.Value = []byte{} // NATS has no tombstones
 	}
@@ -42,14 +42,14 @@ func (r *run) add(p *source.Partition, m *nats.Msg, sequence int64, stored time.
 	}
 
 	r.messages = append(r.messages, message)
-	r.last = landmark{sequence, stored.UnixNano()}
-	r.end = sequence + 1
+	r.last = at
+	r.end = at.sequence + 1
 }
 
 // addStored appends a message that has been looked up. Headers that cannot be read are left out, as in a delivery.
 func (r *run) addStored(p *source.Partition, stored *storedMessage) {
 	header, _ := nats.DecodeHeadersMsg(stored.Header)
-	r.add(p, &nats.Msg{Subject: stored.Subject, Header: header, Data: stored.Data}, stored.Sequence, stored.Time)
+	r.add(p, &nats.Msg{Subject: stored.Subject, Header: header, Data: stored.Data}, landmark{stored.Sequence, stored.Time.UnixNano()})
 }
 
 // headersOf puts the names in order, so that a batch that is built again comes out the same.

@@ -129,7 +129,7 @@ func parseYAML(file string, text []byte) (*yaml.Node, error) {
 	if strings.HasPrefix(cause, "unknown anchor") { // its name may be a password that starts with *
 		cause = "a value starts with * but names no anchor"
 	}
-	return nil, fmt.Errorf("%s:%d: invalid YAML: %s; indent with spaces, and quote values that have ${, *, : or #", file, max(line, 1), cause)
+	return nil, fmt.Errorf("%s:%d: invalid YAML: %s; indent with spaces, and quote values that have ${, *, >, : or #", file, max(line, 1), cause)
 }
 
 // override applies the SINK_ variables to a key of v, which holds the part of the file at base.

@@ -67,6 +67,9 @@ func (m *Meta) UnmarshalText(text []byte) error {
 	if slices.Contains(parts, *m) || isHeader {
 		return nil
 	}
+	if ours, isKnown := map[Meta]Meta{"subject": MetaKey, "sequence": MetaOffset}[*m]; isKnown {
+		return fmt.Errorf("a message's %s is its %s; write meta: %[2]s", text, ours)
+	}
 	return fmt.Errorf("%q is not topic, partition, offset, timestamp, key, value, headers, index or header.NAME", text)
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"chsink/internal/audit"
 	"chsink/internal/dev/testenv"
+	"chsink/internal/status"
 )
 
 func TestNATSBackfillKnowsItsSubjects(t *testing.T) {
@@ -62,6 +63,27 @@ func TestNATSAuditAndReplayFollowAChangeOfSubjects(t *testing.T) {
 	r.expectCommand(0, "", []string{"dead-letters", "replay", "--config", sink.file})
 	r.db.Expect("SELECT _offset FROM t WHERE id = 300", "21")
 	r.expectTotals(r.audit(0, sink.file, "--repair"), audit.Totals{Rows: 41})
+}
+
+// These are the steps of docs/nats.md.
+func TestNATSWiderFilterWaitsAndIsCompletedByAnAudit(t *testing.T) {
+	r := newNATSRig(t, jetstream.LimitsPolicy, "(id UInt8, "+auditColumns+") ENGINE = MergeTree ORDER BY _offset"+windowed)
+	const keys = exact + auditKeys
+	r.produce(0, 20)
+	sink := r.start(keys + r.subjects("a"))
+	r.db.Await("SELECT count() FROM t", "10")
+
+	sink.reload(r.mapping(keys))
+	sink.awaitMapping(0, "the wait for a start", func(m status.Mapping) bool { return strings.Contains(m.Reason, "sink seek") })
+	r.produce(20, 30)
+	sink.control(0, "pause")
+	sink.control(0, "seek", "--partition", ">", "--to", "latest")
+	sink.control(0, "resume")
+	r.produce(30, 40)
+	r.js.AwaitNoLag(r.name, r.name)
+
+	r.expectTotals(r.audit(0, sink.file, "--repair"), audit.Totals{Rows: 40, Repaired: 20})
+	r.expectIDs("t", 0, 40)
 }
 
 func TestNATSDeadLettersGoToASubject(t *testing.T) {

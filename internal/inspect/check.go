@@ -64,7 +64,7 @@ func CheckLogin(probe writer.Probe, username string) Finding {
 // Check tries the mapping's topics, tables and grants, and reports each finding as it is made.
 // It leaves out the tables of databases that are missing, which the caller reports once for all mappings.
 func (m *Mapping) Check(ctx context.Context, missing MissingDatabases, report func(Finding)) {
-	c := checker{mapping: m, missing: missing, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool)}
+	c := checker{mapping: m, missing: missing, report: report, columns: map[string]bool{}, hasCheckedLetters: new(bool), hasUnmetCondition: new(bool)}
 	c.excluded = decode.NewExcludeWatch(m.Config.Unnest, m.Config.Exclude)
 	topics := c.checkTopics(ctx)
 	c.checkGroup(ctx)
@@ -102,6 +102,8 @@ type checker struct {
 	columns map[string]bool
 	// hasCheckedLetters says that a change stream's use of the dead-letter table has been tried.
 	hasCheckedLetters *bool
+	// hasUnmetCondition says that the source has named one, so no delivery is promised.
+	hasUnmetCondition *bool
 	// excluded sees the samples of all tables.
 	excluded *decode.ExcludeWatch
 }
@@ -135,6 +137,7 @@ func (c checker) checkConditions(ctx context.Context, topic string) {
 	levels := map[source.Verdict]Level{source.Met: OK, source.Unreadable: Unverified, source.Risky: Warning, source.Unmet: Problem}
 	for _, advice := range advisor.Advise(ctx, topic) {
 		c.report(Finding{Level: levels[advice.Verdict], Text: advice.Text})
+		*c.hasUnmetCondition = *c.hasUnmetCondition || advice.Verdict == source.Unmet
 	}
 }
 

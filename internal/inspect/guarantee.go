@@ -26,7 +26,7 @@ func (c checker) checkGuarantee(ctx context.Context, tables *schema.Tables, d *s
 	faults := tables.Faults(guard)
 	if faults != nil {
 		c.report(findingOf(faults, subject, ""))
-	} else {
+	} else if !*c.hasUnmetCondition {
 		c.report(c.promise(d, guard, subject))
 	}
 	for _, replica := range guard.ReadOnly {

@@ -64,8 +64,14 @@ func (c *consumer) Advise(ctx context.Context, name string) (advice []source.Adv
 			t.DeadLetterTopic, name)
 	}
 
+	state, err := t.keeper.Read(ctx)
+	if err != nil {
+		add(source.Unreadable, "%v", err)
+		return advice
+	}
+	advice = append(advice, t.adviseOnChange(info, state)...)
 	if !info.keepsMessages() {
-		advice = append(advice, c.adviseOnDeletion(ctx, t, info)...)
+		advice = append(advice, c.adviseOnDeletion(ctx, t, info, state)...)
 	}
 	advice = append(advice, t.adviseOnBucket(ctx, info))
 	if t.ExactlyOnce {
@@ -81,8 +87,23 @@ func mayHave(info streamInfo, filter string) bool {
 	return isOpenEnded || slices.ContainsFunc(config.Subjects, func(subject string) bool { return overlap(subject, filter) })
 }
 
+// adviseOnChange names the filters that wait, or would wait, for someone to choose their start.
+func (t *topic) adviseOnChange(info streamInfo, state *checkpoint.State) (advice []source.Advice) {
+	l := &layout{topic: t, info: info}
+	for _, filter := range t.filters {
+		entry := state.Find(filter)
+		if entry == nil {
+			entry = l.newEntry(filter, historyOf(state), info.first())
+		}
+		if entry.Reset == subjectsChanged {
+			advice = append(advice, source.Advice{Verdict: source.Risky, Text: "subjects: " + t.undecided(filter, entry.Position).Error()})
+		}
+	}
+	return advice
+}
+
 // adviseOnDeletion is for a stream that deletes what has been acknowledged.
-func (c *consumer) adviseOnDeletion(ctx context.Context, t *topic, info streamInfo) (advice []source.Advice) {
+func (c *consumer) adviseOnDeletion(ctx context.Context, t *topic, info streamInfo, state *checkpoint.State) (advice []source.Advice) {
 	config := info.Config
 	hasLimit := config.MaxMsgs > 0 || config.MaxBytes > 0
 	if len(t.Tags) > 0 && (config.MaxAge > 0 || hasLimit && config.Discard == jetstream.DiscardOld) {
@@ -90,16 +111,12 @@ func (c *consumer) adviseOnDeletion(ctx context.Context, t *topic, info streamIn
 			"subjects: the limits of stream %s can delete a filter's unread messages without being counted; run nats stream edit %[1]s --discard new --max-age 0", t.Name)})
 	}
 
-	state, err := t.keeper.Read(ctx)
-	if err != nil {
-		return append(advice, source.Advice{Verdict: source.Unreadable, Text: err.Error()})
-	}
 	for _, filter := range t.formerFilters(state) {
 		name := durableName(c.cfg.Group, filter)
 		_, err := ask(ctx, c.server, func(ctx context.Context, conn *connection) (jetstream.Consumer, error) {
 			return conn.js.Consumer(ctx, t.Name, name)
 		})
-		if err == nil {
+		if err == nil && !t.replaces(info, filter) {
 			advice = append(advice, source.Advice{Verdict: source.Risky, Text: fmt.Sprintf(
 				"subjects: the consumer of the earlier filter %s still claims its messages; once sink runs with the new subjects, run nats consumer rm %s %s", filter, t.Name, name)})
 		}

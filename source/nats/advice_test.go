@@ -68,6 +68,7 @@ func TestAdviceNamesEachCondition(t *testing.T) {
 
 	_, err := i.Check(t.Context(), base.subject("a"))
 	expectError(t, err, "write topic: "+base.name+" and subjects:")
+	expectError(t, i.Sample(t.Context(), base.subject("a"), 1, nil), "write topic: "+base.name+" and subjects:")
 }
 
 func TestAdviceNamesTheConsumersOfEarlierSubjects(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 
@@ -50,6 +51,10 @@ func (s *share) openDurable(ctx context.Context, from stream, info streamInfo, t
 		config.MaxAckPending = min(limit, config.MaxAckPending)
 	}
 
+	if err := s.deleteReplaced(ctx, info); err != nil {
+		return nil, err
+	}
+
 	c, err := ask(ctx, from.server, func(ctx context.Context, conn *connection) (*cursor, error) {
 		consumer, err := conn.js.Consumer(ctx, from.name, config.Durable)
 		if errors.Is(err, jetstream.ErrConsumerNotFound) {
@@ -76,6 +81,35 @@ func (s *share) openDurable(ctx context.Context, from stream, info streamInfo, t
 
 	c.receipts = s.receipts
 	return &durable{cursor: c, server: from.server, earlier: newLookups(from, info, p, t.bytes), deliveredEnd: int64(c.consumer.CachedInfo().Delivered.Stream) + 1}, nil
+}
+
+// replaces reports whether a former filter's consumer must go. A work queue gives each subject to only
+// one, and keeps its messages without any. An interest stream would drop them.
+func (t *topic) replaces(info streamInfo, former string) bool {
+	isTakenOver := slices.ContainsFunc(t.filters, func(filter string) bool { return overlap(filter, former) })
+	return isTakenOver && info.Config.Retention == jetstream.WorkQueuePolicy
+}
+
+// deleteReplaced deletes the group's own consumers that stand in the way of its present filters.
+func (s *share) deleteReplaced(ctx context.Context, info streamInfo) error {
+	state, err := s.topic.keeper.Read(ctx)
+	if err != nil {
+		return err
+	}
+	for _, former := range s.topic.formerFilters(state) {
+		// An instance that has been left behind must not delete the consumer of a later layout.
+		if state.Find(former) != nil || !s.topic.replaces(info, former) {
+			continue
+		}
+		name := durableName(s.consumer.cfg.Group, former)
+		_, err := ask(ctx, s.consumer.server, func(ctx context.Context, conn *connection) (none struct{}, err error) {
+			return none, conn.js.DeleteConsumer(ctx, s.topic.Name, name)
+		})
+		if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+			return fmt.Errorf("deleting consumer %s, which read the earlier filter %s: %w", name, former, err)
+		}
+	}
+	return nil
 }
 
 // createDurable leaves the number of unacknowledged messages to the server, if that allows fewer.

@@ -101,12 +101,14 @@ func TestAWiderFilterGetsAllOfAWorkQueue(t *testing.T) {
 	s.produce("b1", "a2")
 	s.load(s.reading("a"), "a2")
 	s.awaitStored(1)
-	earlier := s.awaitConsumer().Name
+	other, err := s.js.API.CreateConsumer(t.Context(), s.name, jetstream.ConsumerConfig{Durable: "other", FilterSubject: s.subject("c")})
+	testenv.Check(t, err)
 
+	// The group's own earlier consumer makes way, but not another program's.
 	s.produce("a3")
 	i := s.join(s.reading("*"))
 	i.awaitProblem("nats consumer ls " + s.name)
-	testenv.Check(t, s.js.API.DeleteConsumer(t.Context(), s.name, earlier))
+	testenv.Check(t, s.js.API.DeleteConsumer(t.Context(), s.name, other.CachedInfo().Name))
 	i.awaitEnds(4)
 	i.awaitValues("b1", "a3")
 }

@@ -99,15 +99,46 @@ func TestAnOpenBatchIsClosedUnderItsOwnSubjects(t *testing.T) {
 	i.awaitLosses()
 }
 
-func TestAMergeThatWasRefusedCanBeUndone(t *testing.T) {
+func TestAFilterWithoutARightStartWaitsForASeek(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{})
+	s.produce("a1", "b2")
+	s.load(func(*instance) {}, "a1", "b2")
+	s.produce("b3", "a4")
+	s.load(s.reading("a"), "a4")
+
+	const remedy = "--partition '>' --to 5"
+	expectAdvice(t, s.open().Advise(t.Context(), s.name), source.Risky, remedy)
+	s.produce("b5")
+	i := s.join()
+	i.awaitProblem(remedy)
+	i.awaitValues()
+
+	to := int64(3)
+	_, err := i.Seek(t.Context(), []*source.Assignment{i.marks()[0].Assignment}, source.Target{Offset: &to})
+	testenv.Check(t, err)
+	i.awaitValues("b3", "a4", "b5")
+	i.awaitProblem("<nil>")
+}
+
+func TestAWorkQueueIsSplitWithoutHelp(t *testing.T) {
+	s := newScene(t, jetstream.StreamConfig{Retention: jetstream.WorkQueuePolicy})
+	s.produce("a1")
+	s.load(func(*instance) {}, "a1")
+	s.produce("a2")
+
+	expectAdvice(t, s.open(s.reading("a", "b")).Advise(t.Context(), s.name), source.Met, "bucket")
+	s.join(s.reading("a", "b")).awaitValues("a2")
+}
+
+func TestAMergeThatWaitsCanBeUndone(t *testing.T) {
 	s := newScene(t, jetstream.StreamConfig{})
 	s.produce("a1")
 	s.load(s.reading("a"), "a1")
 	s.produce("b2", "b3")
 	s.load(s.reading("b"), "b2", "b3")
 
-	merged := s.join(refusingLoss)
-	merged.awaitLosses("reset to 2")
+	merged := s.join()
+	merged.awaitProblem("--to 2")
 	merged.stop()
 
 	s.produce("a4", "b5")

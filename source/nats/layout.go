@@ -11,13 +11,15 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"chsink/internal/checkpoint"
+	"chsink/internal/printable"
 	"chsink/source"
 )
 
 // mostRetired bounds the filters that a checkpoint remembers after they have left the configuration.
 const mostRetired = 256
 
-// subjectsChanged is the reset of an entry that is only a guess from the earlier filters. Its text is part of the stored format.
+// subjectsChanged is the reset of an entry that is only a guess from the earlier filters. Any start would skip
+// some messages or repeat others, so such a filter is not read until someone has moved it. Its text is part of the stored format.
 const subjectsChanged = "the subjects have changed, and those of this filter have not all been read equally far"
 
 // layout keeps a checkpoint's entries in line with the stream and with the mapping's filters.
@@ -131,8 +133,7 @@ func (l *layout) newEntry(filter string, known []checkpoint.Entry, start int64) 
 }
 
 // inherit finds a new filter's position, which is Gone if none of its subjects has been read. If they have
-// not all been read equally far, no position is right, and the earliest stands in as a reset. But that is never
-// the position at which a filter was split, as everything since then would be repeated.
+// not all been read equally far, no position is right, and the earliest of the narrower filters stands in.
 func inherit(filter string, known []checkpoint.Entry) (position source.Position, reset string) {
 	var positions []source.Position
 	isCovered := false
@@ -155,4 +156,11 @@ func inherit(filter string, known []checkpoint.Entry) (position source.Position,
 		position = slices.Min(positions[:len(positions)-1])
 	}
 	return position, subjectsChanged
+}
+
+// undecided says why a filter is not read, and what to do.
+func (t *topic) undecided(filter string, guess source.Position) error {
+	return fmt.Errorf("the subjects of filter %s have not all been read equally far, so any start would skip or repeat messages, and it waits; "+
+		"go back to the earlier subjects, or choose a start with sink pause and sink seek --topic %s --partition %s --to %d, "+
+		"and load the messages before that with sink audit --repair", filter, t.Name, printable.ShellWord(filter), guess)
 }

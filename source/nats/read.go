@@ -39,11 +39,16 @@ type reader struct {
 	behindSince time.Time
 }
 
-// read returns when ctx has ended.
+// read returns when ctx has ended, or at once if someone must first choose where to start.
 func (s *share) read(ctx context.Context) {
 	r := &reader{share: s, receiver: s.consumer.receiver, stream: stream{s.consumer.server, s.topic.Name}, next: s.readFrom}
 	defer r.closeFeed()
-	if s.assignment.Reset != "" {
+	switch s.assignment.Reset {
+	case "":
+	case subjectsChanged:
+		s.consumer.board.Set(s.topic.Name, s.claim.Partition, s.topic.undecided(s.claim.Partition, s.claim.Position))
+		return
+	default:
 		r.agreeToReset(ctx)
 	}
 

@@ -184,6 +184,9 @@ func (c *consumer) Sample(ctx context.Context, topic string, limit int, each fun
 	if err != nil {
 		return err
 	}
+	if v.stream.name != topic { // a mapping cannot read a subject, so none is previewed or drafted
+		return stream{c.server, topic}.explainAbsence(ctx, jetstream.ErrStreamNotFound)
+	}
 	v.info.Config.Replicas = 1 // a sample may be stale
 
 	for _, filter := range v.filters {

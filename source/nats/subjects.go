@@ -22,6 +22,8 @@ func checkFilters(filters []string, refuse func(at int, why string)) {
 		case at == mostFilters:
 			refuse(at, fmt.Sprintf("a mapping takes at most %d filters; join some with * or >", mostFilters))
 			return
+		case filter == "":
+			refuse(at, "is empty; in YAML, quote a filter that begins with > or *")
 		case !isFilter(filter):
 			refuse(at, fmt.Sprintf("%q is no filter of subjects; write one like orders.eu, orders.* or orders.>, with * and > as whole parts, > last, and at most %d bytes", filter, longestFilter))
 		case earlier >= 0:

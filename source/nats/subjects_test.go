@@ -60,7 +60,7 @@ func TestMistakesInFiltersAreNamed(t *testing.T) {
 	}{
 		{[]string{"a.*", "b.>", "a", "*.*.c.d"}, `3: "*.*.c.d" overlaps "b.>"`},
 		{[]string{"a", "a"}, `1: "a" overlaps "a"`},
-		{[]string{""}, `0: "" is no filter`},
+		{[]string{""}, "0: is empty"},
 		{[]string{"a..b"}, "is no filter"},
 		{[]string{"a.>.b"}, "is no filter"},
 		{[]string{"a*"}, "is no filter"},

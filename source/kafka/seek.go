@@ -63,7 +63,7 @@ func (s *session) moveTo(ctx context.Context, commits []commit) error {
 	}
 	s.table.mu.Unlock()
 	if open >= 0 {
-		return problems.OpenBatch(commits[open].Partition.partitionKey.String())
+		return problems.OpenBatch(commits[open].Partition.String())
 	}
 
 	err := s.committer.commit(ctx, "", commits)

@@ -58,7 +58,7 @@ func TestMessagesThatAnotherHasPulledAreNotSkipped(t *testing.T) {
 	_, err = shared.Next()
 	testenv.Check(t, err)
 
-	i.setRoom(true)
+	i.makeRoom()
 	i.awaitValues("a1", "a3")
 }
 
@@ -185,7 +185,7 @@ func TestSeekingForwardEmptiesAWorkQueue(t *testing.T) {
 	_, err := i.Seek(t.Context(), []*source.Assignment{i.marks()[0].Assignment}, source.Target{Offset: new(int64(3))})
 	testenv.Check(t, err)
 
-	i.setRoom(true)
+	i.makeRoom()
 	i.awaitValues("a3")
 	s.awaitStored(1)
 }

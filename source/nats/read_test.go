@@ -51,7 +51,7 @@ func TestRetentionThatPassesTheReaderIsALoss(t *testing.T) {
 			i := s.join(s.reading(filters...), withoutRoom)
 			s.awaitConsumer()
 			s.produce("a1", "a2", "a3", "a4", "a5")
-			i.setRoom(true)
+			i.makeRoom()
 
 			p := i.awaitValues("a3", "a4", "a5")[0].Partition
 			i.awaitLosses("1 to 3")
@@ -108,7 +108,7 @@ func TestAGapThatTheLeaderDoesNotHaveIsReadAgain(t *testing.T) {
 	testenv.Check(t, err)
 
 	s.produce("a1", "b2", "a3")
-	i.setRoom(true)
+	i.makeRoom()
 	i.awaitValues("a1", "b2", "a3")
 }
 
@@ -156,7 +156,7 @@ func TestAFeedIsReplacedInTheMiddleOfARun(t *testing.T) {
 			s.awaitConsumer()
 
 			s.produce("a4")
-			i.setRoom(true)
+			i.makeRoom()
 			i.awaitValues("a1", "a2", "a3", "a4")
 			i.awaitLag(4)
 			i.awaitLosses()

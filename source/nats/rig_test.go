@@ -89,7 +89,6 @@ type instance struct {
 
 	// These are set before the source is opened. The hooks may block.
 	config              source.Config
-	refusesLoss         bool
 	batchEnd            source.Position
 	onAssigned, onFlush func()
 
@@ -113,8 +112,6 @@ func (s *scene) reading(filters ...string) func(*instance) {
 }
 
 func withoutRoom(i *instance) { i.isFull = true }
-
-func refusingLoss(i *instance) { i.refusesLoss = true }
 
 func exactlyOnce(i *instance) { i.config.Topics[0].ExactlyOnce = true }
 
@@ -177,10 +174,10 @@ func (i *instance) Room(string) (bool, <-chan struct{}) {
 	return !i.isFull, i.changed
 }
 
-func (i *instance) setRoom(room bool) {
+func (i *instance) makeRoom() {
 	i.guard.Lock()
 	defer i.guard.Unlock()
-	i.isFull = !room
+	i.isFull = false
 	close(i.changed)
 	i.changed = make(chan struct{})
 }
@@ -216,8 +213,7 @@ func (i *instance) Lost(_ *source.Assignment, from, to source.Position) bool {
 		loss = fmt.Sprintf("reset to %d", to)
 	}
 	i.losses = append(i.losses, loss)
-	i.isFull = i.isFull || i.refusesLoss
-	return !i.refusesLoss
+	return true
 }
 
 func (i *instance) Report(topic string, err error) {

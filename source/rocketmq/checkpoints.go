@@ -66,7 +66,8 @@ func (p groupPositions) load(ctx context.Context, keys []queueKey) (map[queueKey
 	for _, key := range keys {
 		entry := state.Find(key.name())
 		offset, found := offsets[key]
-		if entry != nil && entry.Position != source.Gone && !(found && outranks(offset, entry)) {
+		offsetHolds := found && outranks(offset, entry)
+		if entry != nil && entry.Position != source.Gone && !offsetHolds {
 			offsets[key] = int64(entry.Position)
 		}
 	}

@@ -77,7 +77,7 @@ func (c *consumer) moveAll(assignments []*source.Assignment, positions []source.
 		case q == nil || c.queues[q.queueKey] != q:
 			return source.ErrRevoked
 		case q.batchOpen:
-			return problems.OpenBatch(q.queueKey.String())
+			return problems.OpenBatch(q.String())
 		}
 	}
 

@@ -26,13 +26,14 @@ const leastPullBytes, mostPullBytes = 64 << 10, 4 << 20
 // consumer is the source. Run starts a group for each stream, and a group starts a goroutine for each
 // share that it is given. mu comes before a share's mutex, and neither is held during a call of the receiver.
 type consumer struct {
-	cfg       source.Config
-	id        string
-	bucket    string
-	server    *server
-	topics    map[string]*topic
-	pullBytes int
-	captors   captors
+	cfg    source.Config
+	id     string
+	bucket string
+	// server carries the messages. The checkpoints have a connection of their own, so that no write waits behind those.
+	server, forCheckpoints *server
+	topics                 map[string]*topic
+	pullBytes              int
+	captors                captors
 
 	// These are set by Run.
 	receiver source.Receiver
@@ -82,7 +83,8 @@ func open(cfg source.Config) (source.Source, error) {
 
 	host, _ := os.Hostname() // only for people who list the members
 	c := &consumer{
-		cfg: cfg, id: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), rand.Text()[:8]), bucket: own.Bucket, server: newServer(cfg, own),
+		cfg: cfg, id: fmt.Sprintf("%s-%d-%s", host, os.Getpid(), rand.Text()[:8]), bucket: own.Bucket,
+		server: newServer(cfg, own), forCheckpoints: newServer(cfg, own),
 		topics: map[string]*topic{}, shares: map[*source.Assignment]*share{}, awaited: map[string]string{},
 		captors: captors{streams: map[string]string{}},
 	}
@@ -108,7 +110,7 @@ func (c *consumer) newTopic(t source.Topic, turn int) *topic {
 	if len(filters) == 0 {
 		filters = []string{allSubjects}
 	}
-	r := &register{server: c.server, bucket: c.bucket, key: escape(c.cfg.Group) + "." + escape(t.Name)}
+	r := &register{server: c.forCheckpoints, bucket: c.bucket, key: escape(c.cfg.Group) + "." + escape(t.Name)}
 	return &topic{Topic: t, filters: filters, turn: turn, register: r, keeper: checkpoint.NewKeeper(r, c.id)}
 }
 
@@ -168,4 +170,7 @@ func (c *consumer) Lags() []source.Lag {
 	return lags
 }
 
-func (c *consumer) Close() { c.server.close() }
+func (c *consumer) Close() {
+	c.server.close()
+	c.forCheckpoints.close()
+}

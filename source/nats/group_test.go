@@ -182,7 +182,7 @@ func TestAServerWithoutAnswersIsGivenUp(t *testing.T) {
 
 	i.server.cfg.Brokers = append(i.server.cfg.Brokers, s.js.Nodes[0].Address)
 	testenv.Await(t, "the other server's answer", func() (bool, string) {
-		_, err := i.Check(t.Context(), s.name)
+		_, err := stream{i.server, s.name}.info(t.Context())
 		return err == nil, fmt.Sprint(err)
 	})
 }

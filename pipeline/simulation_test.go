@@ -220,6 +220,14 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
+// In this run, under at_least_once, the shards change places between two tries of a message of two rows.
+// A server is then killed, and has the row that no longer belongs there instead of the one that does.
+func TestRepairTakesNoRowOfAnEarlierPlacementForItsOwn(t *testing.T) {
+	if result := simulate(t, 4684); *brokerFlag == "" && result.Struck["reload of the shards"] == 0 {
+		t.Errorf("the seed no longer gives that run: %v", result.Struck)
+	}
+}
+
 func TestSimulationReplaysExactly(t *testing.T) {
 	sum := newTotals()
 	for seed, more := sum.nextSeed(*faultsFlag / 2); more; seed, more = sum.nextSeed(*faultsFlag / 2) {

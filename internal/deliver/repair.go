@@ -98,11 +98,14 @@ func (p planner) findMissingIn(ctx context.Context, a *Attempt, in *insert, span
 		return nil, 0, err
 	}
 
-	somePartlyStored := false
+	someUncertain := false
 	onlyMissing := func(m *source.Message) error {
 		has, needs := storedRows[m.Offset], decoder.RowsOfMessage(d.TableIndex, d.ShardIndex)
-		if has > 0 && has < needs {
-			somePartlyStored = true
+		// Without an intent, an earlier owner may have sent the message under other routes or shards.
+		// The rows that are here may then be others of its rows than those that belong here now.
+		mayBeOthers := a.intent == "" && needs > 0 && needs < rowsOfMessage(decoder, a.batch.Plans)
+		if has > 0 && (has < needs || mayBeOthers) {
+			someUncertain = true
 		}
 		if has > 0 || needs == 0 || a.refused[transcode.IDOf(m)] != nil {
 			return transcode.ErrLeaveOut
@@ -120,8 +123,18 @@ func (p planner) findMissingIn(ctx context.Context, a *Attempt, in *insert, span
 	}
 
 	// Messages that the broker has deleted since the rows were built are only in those rows now.
-	if somePartlyStored || span.NewlyDeleted(deleted) > 0 {
+	if someUncertain || span.NewlyDeleted(deleted) > 0 {
 		return nil, 0, errCannotRepair
 	}
 	return blocks, messages, nil
+}
+
+// rowsOfMessage counts the rows that the message under a Veto gives all tables on all shards.
+func rowsOfMessage(decoder *transcode.Decoder, plans *transcode.Plans) (rows int) {
+	for table := range plans.Tables {
+		for shard := range plans.Shards() {
+			rows += decoder.RowsOfMessage(table, shard)
+		}
+	}
+	return rows
 }

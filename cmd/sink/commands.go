@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"chsink/internal/config"
+	"chsink/internal/spelling"
 	"chsink/internal/version"
 	"chsink/pipeline"
 	"chsink/source"
@@ -22,7 +23,7 @@ import (
 func newRootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "sink",
-		Short:         "Move messages into ClickHouse from a broker of type " + alternatives(sourceTypes()),
+		Short:         "Move messages into ClickHouse from a broker of type " + spelling.Alternatives(sourceTypes()),
 		Long:          "sink turns every message into correct rows or a dead letter that says why,\nand confirms its offset only after that.",
 		Version:       version.String(),
 		SilenceErrors: true,

@@ -14,6 +14,7 @@ import (
 
 	"chsink/internal/format/otlp"
 	"chsink/internal/inspect"
+	"chsink/internal/spelling"
 	"chsink/internal/transcode"
 	"chsink/pipeline"
 )
@@ -98,27 +99,21 @@ func draftFlags(cmd *cobra.Command) *draft {
 	d, flags := &draft{}, cmd.Flags()
 	flags.StringVar(&d.topic, "topic", "", "the topic (required)")
 	usual := options().Drivers[0]
-	flags.StringVar(&d.sourceType, "type", usual.Type, alternatives(sourceTypes()))
+	flags.StringVar(&d.sourceType, "type", usual.Type, spelling.Alternatives(sourceTypes()))
 	flags.StringSliceVar(&d.brokers, "brokers", []string{usual.ExampleAddress}, "its brokers; with --type, the default has that type's usual port")
 	flags.StringArrayVar(&d.sourceKeys, "source", nil, "a further `line` of YAML for the source; may be repeated")
 	flags.StringVar(&d.registry, "schema-registry", "", "the `URL` of a schema registry")
 
-	flags.StringVar(&d.format, "format", "", alternatives(transcode.FormatNames())+", if it is not to be found out")
-	flags.StringVar(&d.schemaFile, "schema-file", "", "an "+alternatives(suffixes)+" `file`")
+	flags.StringVar(&d.format, "format", "", spelling.Alternatives(transcode.FormatNames())+", if it is not to be found out")
+	flags.StringVar(&d.schemaFile, "schema-file", "", "an "+spelling.Alternatives(suffixes)+" `file`")
 	flags.StringVar(&d.messageType, "message-type", "", "the message in that .proto file")
-	flags.StringSliceVar(&d.fields, "fields", nil, "the fields of "+alternatives(delimited)+" messages that have no header")
+	flags.StringSliceVar(&d.fields, "fields", nil, "the fields of "+spelling.Alternatives(delimited)+" messages that have no header")
 
 	flags.StringSliceVar(&d.clickhouse, "clickhouse", []string{"localhost:9000"}, "ClickHouse's addresses")
 	flags.StringVar(&d.database, "database", "default", "the table's database")
 	flags.StringVar(&d.table, "table", "", "the table, by default named after the topic or its OpenTelemetry signal")
 	flags.StringSliceVar(&d.orderBy, "order-by", nil, "the `columns` of the table's sorting key; a change stream without a key needs them")
 	return d
-}
-
-// alternatives joins two or more names like "a, b or c".
-func alternatives(names []string) string {
-	last := len(names) - 1
-	return strings.Join(names[:last], ", ") + " or " + names[last]
 }
 
 // candidate is one way to read the messages: a format, and the mapping's further keys for it.
@@ -232,7 +227,7 @@ func (d *draft) find(ctx context.Context, samples []byte) (text, statement strin
 		d.format = shown.Name
 	}
 
-	err = fmt.Errorf("%q is not %s", d.format, alternatives(transcode.FormatNames()))
+	err = fmt.Errorf("%q is not %s", d.format, spelling.Alternatives(transcode.FormatNames()))
 	for _, c := range d.candidates() {
 		text = d.configuration(c)
 		statement, err = suggestTable(ctx, text, samples)

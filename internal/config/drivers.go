@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"strings"
 
+	"chsink/internal/spelling"
 	"chsink/source"
 )
 
@@ -109,12 +109,7 @@ func typesThatAre[Capability any](d drivers) string {
 			types = append(types, driver.Type)
 		}
 	}
-
-	last := len(types) - 1
-	if last < 1 {
-		return strings.Join(types, "")
-	}
-	return strings.Join(types[:last], ", ") + " or " + types[last]
+	return spelling.Alternatives(types)
 }
 
 // exampleSource is an entry of sources, for the remedy of a mistake.

@@ -1,4 +1,4 @@
-// Package spelling finds the word that someone has probably meant.
+// Package spelling finds the word that someone has probably meant, and lists those that they may choose.
 package spelling
 
 import (

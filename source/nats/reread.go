@@ -27,11 +27,17 @@ type view struct {
 	filters []string
 }
 
-// viewOf also takes a subject, as that of the dead letters, for the stream that stores it.
-func (c *consumer) viewOf(ctx context.Context, name string) (v view, err error) {
+// streamView takes the name for a stream's.
+func (c *consumer) streamView(ctx context.Context, name string) (v view, err error) {
 	v = view{stream: stream{c.server, name}, topic: c.topicNamed(name)}
 	v.filters = v.topic.filters
 	v.info, err = v.stream.info(ctx)
+	return v, err
+}
+
+// viewOf also takes a subject, as that of the dead letters, for the stream that stores it.
+func (c *consumer) viewOf(ctx context.Context, name string) (view, error) {
+	v, err := c.streamView(ctx, name)
 	if !errors.Is(err, jetstream.ErrStreamNotFound) {
 		return v, err
 	}
@@ -180,12 +186,9 @@ func (v view) lookUp(ctx context.Context, p *source.Partition, from, stop int64,
 
 // Sample needs no consumer, so it also works on a work queue.
 func (c *consumer) Sample(ctx context.Context, topic string, limit int, each func(*source.Chunk) error) error {
-	v, err := c.viewOf(ctx, topic)
+	v, err := c.streamView(ctx, topic) // a mapping cannot read a subject, so none is previewed or drafted
 	if err != nil {
-		return err
-	}
-	if v.stream.name != topic { // a mapping cannot read a subject, so none is previewed or drafted
-		return stream{c.server, topic}.explainAbsence(ctx, jetstream.ErrStreamNotFound)
+		return v.stream.explainAbsence(ctx, err)
 	}
 	v.info.Config.Replicas = 1 // a sample may be stale
 
